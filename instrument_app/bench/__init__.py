@@ -1,0 +1,1 @@
+"""Configuration, connecting, safety and acquisition."""

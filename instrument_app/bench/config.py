@@ -1,0 +1,176 @@
+"""`bench.toml`: the devices, and the optics as drawn."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from instrument_app.errors import InputError
+
+SIM_DRIVER = "sim"
+DEVICE_TABLES = ("camera", "slm", "laser", "reference", "changer")
+MAX_REGION_PIXELS = 128
+MAX_ORDINARY_EM_GAIN = 300
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DeviceTable(Table):
+    """Keys beyond those declared here belong to the driver, which checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    driver: str
+    """The driver's name; "sim" is the simulated twin."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class CameraTable(DeviceTable):
+    binning: int = Field(1, ge=1, le=64)
+    """Sensor pixels along each side of a binned pixel."""
+    frame_rate_hz: float = Field(56.0, gt=0, le=100_000)
+    """Shots a second; each exposure lasts one period."""
+    temperature_c: float = Field(-80.0, ge=-120, le=-20)
+    """The sensor's working temperature."""
+    em_gain: int = Field(300, ge=2, le=1000)
+    """The true EM gain for counting."""
+    allow_gain_above_300: bool = False
+    """Accept the faster ageing of the sensor at an EM gain above 300."""
+
+    @model_validator(mode="after")
+    def _high_gain_is_explicit(self) -> Self:
+        if self.em_gain > MAX_ORDINARY_EM_GAIN and not self.allow_gain_above_300:
+            raise ValueError("an em_gain above 300 needs allow_gain_above_300 = true")
+        return self
+
+
+class LightTable(DeviceTable):
+    max_power_mw: float | None = Field(None, gt=0)
+    """The ceiling. A real source must state it."""
+
+    @model_validator(mode="after")
+    def _real_source_has_ceiling(self) -> Self:
+        if self.driver != SIM_DRIVER and self.max_power_mw is None:
+            raise ValueError("a real light source needs max_power_mw")
+        return self
+
+
+class OpticsTable(Table):
+    """The bench as drawn. Calibration starts from these values and measures the true ones."""
+
+    crystal_length_mm: float = Field(1.0, ge=0.1, le=10)
+    """Length of the BBO crystal."""
+    pump_waist_um: float = Field(200.0, ge=20, le=2000)
+    """The pump's 1/e² intensity radius at the crystal."""
+    slm_demagnification: float = Field(10.0, gt=0)
+    """How much smaller the SLM's image on the crystal is."""
+    pixel_rad_per_um: float = Field(0.017, gt=0, le=0.1)
+    """Transverse wavevector spanned by one binned pixel."""
+    region_pixels: int = Field(23, ge=5, le=MAX_REGION_PIXELS)
+    """Side of the square around the axis that the objects cover."""
+
+
+class CalibrationTable(Table):
+    folder: Path | None = None
+    """Where calibrations are kept; by default in the user's data folder."""
+    max_age_hours: float = Field(24.0, gt=0)
+    """A calibration older than this is stale."""
+    threshold_sigmas: float = Field(3.0, ge=1, le=10)
+    """A click is a count this many read-noise widths above the bias."""
+    drift_band: float = Field(0.2, gt=0, lt=1)
+    """A run pauses when the light drifts from its calibration by more than this fraction."""
+
+
+class Condition(Table):
+    """A source, a way of shaping it, and a decoder."""
+
+    source: Literal["spdc", "coherent"]
+    shaping: Literal["none", "straight_through"] = "none"
+    decoder: Literal["set_transformer"] = "set_transformer"
+
+    @model_validator(mode="after")
+    def _only_pairs_are_shaped(self) -> Self:
+        if self.source == "coherent" and self.shaping != "none":
+            raise ValueError("the SLM shapes the pump, so coherent light takes shaping = 'none'")
+        return self
+
+
+class SimTable(Table):
+    """The simulated bench. Only the twins read it."""
+
+    seed: int = Field(0, ge=0)
+    """Draws the flaws."""
+    flawless: bool = False
+    """Exactly the reference bench."""
+    truth: dict[str, Any] = {}
+    """Overrides of the bench's hidden parameters."""
+
+
+class BenchConfig(Table):
+    camera: CameraTable
+    slm: DeviceTable
+    laser: LightTable
+    reference: LightTable | None = None
+    changer: DeviceTable | None = None
+    optics: OpticsTable = OpticsTable()
+    calibration: CalibrationTable = CalibrationTable()
+    conditions: dict[str, Condition] = {}
+    sim: SimTable = SimTable()
+
+    @property
+    def devices(self) -> dict[str, DeviceTable]:
+        """The configured device tables, by name."""
+        return {name: table for name in DEVICE_TABLES if (table := getattr(self, name))}
+
+    @property
+    def all_simulated(self) -> bool:
+        return all(table.driver == SIM_DRIVER for table in self.devices.values())
+
+    def as_simulated(self) -> Self:
+        """The same optics and settings, with a twin for every device."""
+        tables = self.model_dump()
+        for name in DEVICE_TABLES:
+            table = self.devices.get(name)
+            if table is None or table.driver != SIM_DRIVER:
+                shared = table.model_dump(exclude=set(table.options)) if table else {}
+                tables[name] = shared | {"driver": SIM_DRIVER}
+        return self.model_validate(tables)
+
+
+def simulated_config(seed: int = 0, flawless: bool = False) -> BenchConfig:
+    """The reference bench, with a twin for every device."""
+    twins = {name: {"driver": SIM_DRIVER} for name in DEVICE_TABLES}
+    return BenchConfig.model_validate(twins | {"sim": {"seed": seed, "flawless": flawless}})
+
+
+def explain(error: ValidationError, prefix: str = "") -> str:
+    """All that pydantic objects to, on one line."""
+    problems = []
+    for problem in error.errors():
+        place = ".".join(filter(None, [prefix, *map(str, problem["loc"])]))
+        reason = {"extra_forbidden": "unknown key; check its spelling", "missing": "missing"}.get(
+            problem["type"], problem["msg"].removeprefix("Value error, ")
+        )
+        problems.append(f"{place}: {reason}" if place else reason)
+    return "; ".join(problems)
+
+
+def load_config(path: Path) -> BenchConfig:
+    try:
+        return BenchConfig.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. `photoncat init` writes a configuration."
+        ) from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+    except ValidationError as error:
+        raise InputError(f"In {path}, {explain(error)}.") from error

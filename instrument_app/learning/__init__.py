@@ -1,0 +1,1 @@
+"""Tasks, decoders and the shaping of the light."""

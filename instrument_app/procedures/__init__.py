@@ -1,0 +1,1 @@
+"""What the bench can do: one frozen parameter class and one function each."""

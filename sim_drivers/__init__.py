@@ -1,0 +1,1 @@
+"""The SPDC model, and a simulated twin of each device."""

@@ -1,0 +1,1 @@
+"""The physics: differentiable functions of tensors, with no devices and no files."""
