@@ -1,0 +1,81 @@
+"""One image file as an array of brightness, the way a viewer would show it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from instrument_app.errors import InputError
+from instrument_app.learning.tasks.task import Pixels, Shade
+
+MAX_SIDE_PX = 8192
+_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+IMAGE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_TIFF_WHITE_IS_ZERO = 0
+
+
+def read_header(path: Path) -> tuple[int, str]:
+    """The longer side in pixels and the kind of sample, without decoding."""
+    with _opened(path) as image:
+        return max(image.size), _depth(image)
+
+
+def read_brightness(path: Path, transmit: Shade) -> Pixels:
+    """Luminance in the file's own units."""
+    with _opened(path) as image:
+        # Pillow honours this tag only up to 8 bits.
+        reversed_scale = (
+            image.getexif().get(ExifTags.Base.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO
+            and _depth(image) == "16-bit"
+        )
+        ImageOps.exif_transpose(image, in_place=True)
+        if _depth(image) != "8-bit":
+            values = np.asarray(image, dtype=np.float32)
+        elif image.has_transparency_data:
+            values = _flattened(image, transmit)
+        else:
+            values = np.asarray(image.convert("L"), dtype=np.float32)
+    if not np.isfinite(values).all():
+        raise InputError(f"{path} holds NaN or infinite pixels. Replace them with the background.")
+    return np.iinfo(np.uint16).max - values if reversed_scale else values
+
+
+def _depth(image: Image.Image) -> str:
+    if image.mode == "F":
+        return "floating-point"
+    return "16-bit" if image.mode.startswith("I") else "8-bit"
+
+
+def _flattened(image: Image.Image, transmit: Shade) -> Pixels:
+    """Transparency blocks the light, unless it is all that outlines a drawing of one shade."""
+    layers = np.asarray(image.convert("RGBA").convert("LA"), dtype=np.float32)
+    grey, opacity = layers[..., 0], layers[..., 1] / 255
+    visible = grey[opacity > 0.5]
+    one_shade = visible.size > 0 and visible.min() == visible.max()
+    white_behind = visible[0] < 128 if one_shade else transmit == "black"
+    return grey * opacity + (1 - opacity) * (255 if white_behind else 0)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"{path} is larger than {MAX_SIDE_PX} pixels a side. Scale the images down."
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if max(image.size) > MAX_SIDE_PX:
+                raise InputError(too_large)
+            # The further frames of a camera's JPEG (MPO) are only previews.
+            if getattr(image, "is_animated", False) and image.format != "MPO":
+                raise InputError(f"{path} holds several frames. Save one image for each object.")
+            yield image
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+        raise InputError(
+            f"Cannot read the image {path}: {error}. Save it again, or remove it."
+        ) from error

@@ -1,0 +1,55 @@
+"""Objects as a source lists them, before any image is decoded."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from natsort import natsort_keygen
+
+from instrument_app.learning.tasks.task import Split
+
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`split` is "train" until the source or the default rule holds the object out."""
+
+    slot: str
+    class_name: str
+    split: Split = "train"
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Entries are in natural order within each class."""
+
+    name: str
+    entries: Sequence[Entry]
+    passed_over: Sequence[str] = ()
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared. macOS stores accents decomposed."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+natural_order = natsort_keygen(key=folded)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few names, for a message."""
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
