@@ -1,0 +1,147 @@
+"""The EMCCD's sensor: background electrons, the gain register and the readout."""
+
+import math
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from drivers.camera import Readout
+from sim_drivers.twins.truth import Truth, named_rng
+
+FULL_SCALE_COUNTS = 2**16 - 1
+RATED_TEMPERATURE_C = -80.0
+DARK_ELECTRONS_PER_S = 0.0002  # at the rated temperature
+DARK_DOUBLING_C = 6.0
+GAIN_HALVING_C = 25.0
+HOT_ELECTRONS_PER_S = (15, 80)
+COSMIC_RAY_ELECTRONS = (40, 300)
+COSMIC_RAY_PIXELS = (1, 5)
+
+
+class Sensor:
+    """Its fixed patterns are drawn for unbinned pixels, so that any readout sees the same chip."""
+
+    def __init__(self, truth: Truth, drawn_binning: int, seed: int) -> None:
+        self._truth, self._drawn_binning = truth, drawn_binning
+        self.shape = truth.sensor_pixels[0] * drawn_binning, truth.sensor_pixels[1] * drawn_binning
+        rng = named_rng(seed, "sensor")
+
+        def unbinned(image: NDArray[np.float64]) -> NDArray[np.float64]:
+            return np.kron(image, np.ones((drawn_binning, drawn_binning)))
+
+        rows, columns = truth.sensor_pixels
+        ramp = np.linspace(-1, 1, rows)[:, None] * rng.normal()
+        pattern = ramp + rng.normal(size=columns) + 0.3 * rng.normal(size=(rows, columns))
+        self.bias_counts = unbinned(truth.bias_counts + truth.bias_pattern_counts * pattern)
+
+        glow = gaussian_filter(rng.normal(size=(rows, columns)), min(rows, columns) / 6)
+        glow -= glow[rows // 3 : -rows // 3, columns // 3 : -columns // 3].mean()
+        self._stray = unbinned(1 + truth.stray_unevenness * glow / np.abs(glow).max())
+
+        is_hot = rng.random((rows, columns)) < truth.hot_pixel_fraction
+        self._hot_per_s = unbinned(is_hot * rng.uniform(*HOT_ELECTRONS_PER_S, (rows, columns)))
+
+    def background_electrons(
+        self, readout: Readout, shutter_open: bool, temperature_c: float
+    ) -> NDArray[np.float64]:
+        """The mean in each pixel of a frame."""
+        per_s = self._binned(self._hot_per_s, readout)
+        per_s += DARK_ELECTRONS_PER_S * 2 ** (
+            (temperature_c - RATED_TEMPERATURE_C) / DARK_DOUBLING_C
+        )
+        if shutter_open:
+            per_s += self._truth.stray_electrons_per_s * self._binned(self._stray, readout)
+        electrons = self._truth.clock_induced_electrons + per_s / readout.frame_rate_hz
+        return electrons * (readout.binning / self._drawn_binning) ** 2
+
+    def counts_per_electron(self, em_gain: int, temperature_c: float) -> float:
+        warm_loss = 2 ** (-(temperature_c - RATED_TEMPERATURE_C) / GAIN_HALVING_C)
+        return max(em_gain * warm_loss, 1.0) / self._truth.electrons_per_count
+
+    def read_out(
+        self,
+        rng: np.random.Generator,
+        electrons: NDArray[np.int32],
+        readout: Readout,
+        shutter_open: bool,
+        em_gain: int,
+        temperature_c: float,
+    ) -> NDArray[np.uint16]:
+        """Raw counts for frames of photoelectrons."""
+        self._add_cosmic_rays(rng, electrons, readout)
+        counts = _amplify(
+            rng,
+            electrons.reshape(len(electrons), -1),
+            self.background_electrons(readout, shutter_open, temperature_c).ravel(),
+            self._binned(self.bias_counts, readout).ravel(),
+            readout.region.columns,
+            self.counts_per_electron(em_gain, temperature_c),
+            em_gain > 0,
+            self._truth.smear,
+            self._truth.read_noise_counts,
+        )
+        return counts.reshape(electrons.shape)
+
+    def _add_cosmic_rays(
+        self, rng: np.random.Generator, electrons: NDArray[np.int32], readout: Readout
+    ) -> None:
+        megapixel_s = electrons.size / 1e6 / readout.frame_rate_hz
+        for _ in range(rng.poisson(self._truth.cosmic_rays_per_megapixel_s * megapixel_s)):
+            frame, *start = rng.integers(electrons.shape)
+            steps = np.arange(rng.integers(*COSMIC_RAY_PIXELS))[:, None] * rng.integers(-1, 2, 2)
+            rows, columns = np.minimum(abs(start + steps), np.array(electrons.shape[1:]) - 1).T
+            electrons[frame, rows, columns] += rng.integers(*COSMIC_RAY_ELECTRONS)
+
+    @staticmethod
+    def _binned(image: NDArray[np.float64], readout: Readout) -> NDArray[np.float64]:
+        region, binning = readout.region, readout.binning
+        part = image[tuple(slice(s.start * binning, s.stop * binning) for s in region.slices)]
+        return np.asarray(part.reshape(region.rows, binning, region.columns, binning).mean((1, 3)))
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _amplify(
+    rng: np.random.Generator,
+    electrons: NDArray[np.int32],
+    background: NDArray[np.float64],
+    bias_counts: NDArray[np.float64],
+    columns: int,
+    counts_per_electron: float,
+    multiplying: bool,
+    smear: float,
+    read_noise_counts: float,
+) -> NDArray[np.uint16]:
+    frames, pixels = electrons.shape
+    counts = np.empty((frames, pixels), np.uint16)
+    # The background is one Poisson process running through the pixels, so that only its events,
+    # and not every pixel, cost a random number.
+    next_event = rng.standard_exponential()
+    for frame in range(frames):
+        for row_start in range(0, pixels, columns):
+            left_behind = 0.0
+            for pixel in range(row_start, row_start + columns):
+                number = electrons[frame, pixel]
+                next_event -= background[pixel]
+                if next_event < -30:
+                    number += 1 + rng.poisson(-next_event)
+                    next_event = rng.standard_exponential()
+                while next_event < 0:
+                    number += 1
+                    next_event += rng.standard_exponential()
+
+                charge = 0.0
+                if not multiplying:
+                    charge = float(number)
+                elif number > 8:
+                    charge = rng.standard_gamma(float(number))
+                else:
+                    for _ in range(number):
+                        charge += rng.standard_exponential()
+                charge *= counts_per_electron
+                value = bias_counts[pixel] + (1 - smear) * charge + left_behind
+                value += read_noise_counts * rng.standard_normal()
+                left_behind = smear * charge
+                counts[frame, pixel] = min(max(math.floor(value + 0.5), 0), FULL_SCALE_COUNTS)
+    return counts

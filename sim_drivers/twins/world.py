@@ -1,0 +1,187 @@
+"""The one simulated bench that all twins look at."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from drivers.camera import Readout
+from drivers.changer import EMPTY_SLOT
+from drivers.clock import Clock
+from drivers.device import Identity
+from drivers.slm import GreyLevels
+from sim_drivers.model.bbo import Crystal
+from sim_drivers.twins.emission import Emission, Screen, add_photons, prepare_emission
+from sim_drivers.twins.pump_beam import PumpBeam, rotation
+from sim_drivers.twins.sensor import Sensor
+from sim_drivers.twins.truth import Drawing, Truth, named_rng
+
+Beam = Literal["pump", "reference"]
+SIGNAL_WAVELENGTH_NM = 710.0
+# Photons a second, a milliwatt and a (rad/µm)² of perfectly matched far field, from 1 mm of BBO.
+# Chosen so that 10 mW gives the reference bench 162 clicks.
+PHOTON_DENSITY = 6_820.0
+OPEN_APERTURE = np.ones((1, 1), np.float32)
+OPAQUE = np.zeros((1, 1), np.float32)
+
+
+class World:
+    def __init__(
+        self,
+        clock: Clock,
+        truth: Truth | None = None,
+        drawing: Drawing | None = None,
+        seed: int = 0,
+        objects: Mapping[str, NDArray[np.float32]] | None = None,
+    ) -> None:
+        """`objects` are square transmission images, each spanning the drawing's region."""
+        self.clock, self.seed = clock, seed
+        self.truth, self.drawing = truth or Truth(), drawing or Drawing()
+        self.objects = dict(objects or {})
+        self.sensor = Sensor(self.truth, self.drawing.binning, seed)
+        self.crystal = Crystal(self.drawing.crystal_length_mm * 1000)
+        self.lock = threading.RLock()
+        self.before_change: Callable[[], None] = lambda: None
+        self.power_mw: dict[Beam, float] = {"pump": 0.0, "reference": 0.0}
+        self.levels: GreyLevels = np.zeros(self.truth.slm_shape, np.uint8)
+        self._previous_levels = self.levels
+        self._shown_ns = clock.now_ns()
+        self._emissions: dict[str, Emission] = {}
+        self._turn_rad = 0.0
+        self._drift_phase = named_rng(seed, "drift").uniform(0, 2 * math.pi)
+        self.begin_stage("start", 0)
+        self.land(EMPTY_SLOT)
+
+    def identity(self, model: str) -> Identity:
+        """Benches that differ in anything have different serial numbers."""
+        fingerprint = named_rng(0, f"{self.truth!r}{self.drawing!r}").integers(16**6)
+        return Identity(f"Simulated {model}", f"{self.seed}-{fingerprint:06x}", simulated=True)
+
+    def begin_stage(self, name: str, seed: int, elapsed_s: float = 0.0) -> None:
+        """Make all that follows depend on the arguments alone, and not on what went before.
+
+        They are therefore the twin's whole state in a checkpoint. Drift counts from `elapsed_s`.
+        """
+        with self.changing():
+            self.rng = named_rng(self.seed, f"{name}/{seed}")
+            self._epoch_ns = self.clock.now_ns() - round(elapsed_s * 1e9)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Frames already exposed keep the light that they had."""
+        with self.lock:
+            self.before_change()
+            yield
+
+    def show(self, levels: GreyLevels) -> None:
+        with self.changing():
+            self._shown_ns = self.clock.now_ns()
+            self._previous_levels = self.levels
+            self._emissions.pop("previous", None)
+            if "current" in self._emissions:
+                self._emissions["previous"] = self._emissions["current"]
+            if not np.array_equal(levels, self.levels):
+                self.levels = levels.copy()
+                self._emissions.pop("current", None)
+
+    def turn_crystal(self, turn_rad: float) -> None:
+        """From where it was mounted. A positive turn opens the ring."""
+        with self.changing():
+            self._turn_rad = turn_rad
+            self._emissions.clear()
+
+    def land(self, slot: str | None) -> None:
+        """Put a slot in the beam, or with None the opaque plate between slots."""
+        with self.changing():
+            if slot is None or slot == EMPTY_SLOT:
+                self._image = OPAQUE if slot is None else OPEN_APERTURE
+                self._to_object = np.zeros((2, 3))
+            else:
+                self._image = np.ascontiguousarray(self.objects[slot], np.float32)
+                self._to_object = self._placement(slot)
+
+    @cached_property
+    def pump(self) -> PumpBeam:
+        return PumpBeam(self.drawing, self.truth, self.seed)
+
+    @property
+    def axis_pixels(self) -> NDArray[np.float64]:
+        """In pixels binned as on the drawing, from the centre of the first."""
+        return np.asarray(np.array(self.truth.sensor_pixels) // 2 + self.truth.axis_offset_pixels)
+
+    def add_light(
+        self, electrons: NDArray[np.int32], readout: Readout, times_ns: NDArray[np.int64]
+    ) -> None:
+        """Add the photoelectrons of frames whose exposures are centred on these times."""
+        truth = self.truth
+        photons_per_mw = PHOTON_DENSITY * self.drawing.crystal_length_mm**2 / readout.frame_rate_hz
+        shares: dict[str, NDArray[np.float64]] = {}
+        if self.power_mw["reference"] > 0:
+            level = self.power_mw["reference"] * truth.reference_brightness
+            shares["reference"] = np.full(len(electrons), level)
+        if self.power_mw["pump"] > 0:
+            level = self.power_mw["pump"] * truth.pump_brightness
+            pump = level * self._fluctuation(times_ns)
+            settled = (times_ns - self._shown_ns) / max(truth.slm_settle_s * 1e9, 1)
+            unsettled = np.clip(1 - settled, 0, 1) ** 2
+            shares |= {"previous": pump * unsettled, "current": pump * (1 - unsettled)}
+        for name, power_mw in shares.items():
+            if power_mw.any():
+                emission, per_pair = self._emission(name), 1 if name == "reference" else 2
+                pairs = power_mw * photons_per_mw * emission.area_rad2_per_um2 / per_pair
+                add_photons(self.rng, electrons, pairs, emission, self._screen(readout), per_pair)
+
+    def _fluctuation(self, times_ns: NDArray[np.int64]) -> NDArray[np.float64]:
+        truth = self.truth
+        angle = 2 * math.pi * (times_ns - self._epoch_ns) / (truth.drift_period_s * 1e9)
+        drift = truth.drift * (np.sin(angle + self._drift_phase) - math.sin(self._drift_phase))
+        flicker = self.rng.normal(0, truth.flicker, len(times_ns))
+        return np.asarray(np.maximum(1 + drift + flicker, 0))
+
+    def _emission(self, name: str) -> Emission:
+        if name not in self._emissions:
+            detuning = self.truth.detuning_rad_per_um
+            if name == "reference":  # expanded to cover the objects as the untrained pairs do
+                spectrum = self.pump.perfect_spectrum()
+            else:
+                levels = self.levels if name == "current" else self._previous_levels
+                spectrum = self.pump.spectrum(levels)
+                detuning += self.crystal.detuning_rad_per_um(self._turn_rad)
+            self._emissions[name] = prepare_emission(
+                spectrum,
+                self.pump.wavevectors_rad_per_um,
+                self.pump.step_rad_per_um,
+                self.crystal,
+                detuning,
+            )
+        return self._emissions[name]
+
+    def _screen(self, readout: Readout) -> Screen:
+        per_drawn_pixel = self.drawing.binning / readout.binning
+        row, column = (self.axis_pixels + 0.5) * per_drawn_pixel
+        return Screen(
+            self._image,
+            self._to_object,
+            self.truth.efficiency,
+            row - readout.region.top,
+            column - readout.region.left,
+            per_drawn_pixel * self.truth.magnification_factor / self.drawing.pixel_rad_per_um,
+            self.truth.filter_width_nm / SIGNAL_WAVELENGTH_NM,
+        )
+
+    def _placement(self, slot: str) -> NDArray[np.float64]:
+        """The affine map from a wavevector to the pixels of a slot's image."""
+        truth, mounting = self.truth, named_rng(self.seed, f"slot {slot}")
+        shift_pixels = truth.plate_offset_pixels + mounting.normal(0, truth.object_shift_pixels, 2)
+        shift_pixels += self.rng.normal(0, truth.landing_jitter_pixels, 2)
+        width_pixels = self.drawing.region_pixels * mounting.normal(1, truth.object_scale_error)
+        size = len(self.objects[slot])
+        turn = rotation(math.radians(mounting.normal(0, truth.object_rotation_deg)))
+        from_pixels = turn * size / width_pixels
+        linear = from_pixels / self.drawing.pixel_rad_per_um
+        return np.column_stack([linear, size / 2 - from_pixels @ shift_pixels])
