@@ -57,7 +57,7 @@ def _flattened(image: Image.Image, transmit: Shade) -> Pixels:
     visible = grey[opacity > 0.5]
     one_shade = visible.size > 0 and visible.min() == visible.max()
     white_behind = visible[0] < 128 if one_shade else transmit == "black"
-    return grey * opacity + (1 - opacity) * (255 if white_behind else 0)
+    return (grey * opacity + (1 - opacity) * (255 if white_behind else 0)).astype(np.float32)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def load_task(
     """
     require_choice("transmit", transmit, Shade)
     require_choice("framing", framing, Framing)
-    built_in = folded(str(objects)) == shapes.NAME and not _is_own_folder(objects)
+    built_in = _is_built_in(objects)
     listing = shapes.list_shapes() if built_in else _list_path(Path(objects).expanduser())
     groups = _chosen(split_by_class(listing.entries), classes, listing)
     _require_usable(groups, listing)
@@ -65,9 +65,11 @@ def load_task(
     return Task(listing.name, names, task_objects, tuple(listing.passed_over), tuple(notes))
 
 
-def _is_own_folder(objects: str | Path) -> bool:
-    """The text "shapes" means the same task in any working folder; a Path may name a folder."""
-    return isinstance(objects, Path) and objects.is_dir()
+def _is_built_in(objects: str | Path) -> bool:
+    """The exact text "shapes" means the same task in any working folder."""
+    if objects == shapes.NAME:
+        return True
+    return folded(str(objects)) == shapes.NAME and not Path(objects).is_dir()
 
 
 def _list_path(path: Path) -> Listing:
@@ -131,7 +133,10 @@ def _require_usable(groups: Sequence[Sequence[Entry]], listing: Listing) -> None
 
 def _drawn(entries: Sequence[Entry], transmit: Shade) -> tuple[dict[str, Pixels], list[str]]:
     white = {entry.slot: shapes.draw_shape(entry.slot) for entry in entries}
-    return white if transmit == "white" else {slot: 1 - v for slot, v in white.items()}, []
+    notes = []
+    if Path(shapes.NAME).is_dir():
+        notes.append(f"This is the built-in task. For your own folder, write ./{shapes.NAME}.")
+    return white if transmit == "white" else {slot: 1 - v for slot, v in white.items()}, notes
 
 
 def _read(

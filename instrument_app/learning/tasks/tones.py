@@ -20,7 +20,7 @@ def is_two_tone(values: Pixels) -> bool:
     margin = END_OF_RANGE * np.ptp(values)
     dark = np.count_nonzero(values <= values.min() + margin)
     bright = np.count_nonzero(values >= values.max() - margin)
-    return bool(values.size - dark - bright < min(dark, bright) / 2)
+    return bool(margin > 0 and values.size - dark - bright < min(dark, bright) / 2)
 
 
 def white_pixels(values: Pixels) -> NDArray[np.bool_]:

@@ -1,0 +1,66 @@
+"""Tasks defined by a CSV table."""
+
+import csv
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from instrument_app.errors import InputError
+from instrument_app.learning.tasks import load_task
+
+
+def load(folder, text):
+    (folder / "plate.csv").write_text(text, encoding="utf-8")
+    return load_task(folder / "plate.csv")
+
+
+def test_default_split_follows_the_natural_order_of_slots(tmp_path):
+    rows = [f"{row}{n},{name},1,2" for n in (10, 9, 2, 1) for row, name in ("Ax", "By")]
+    task = load(tmp_path, "\n".join(["slot,class,x,y", "Empty,,0,0", *rows]))
+    assert (task.name, task.classes, len(task.objects)) == ("plate", ("x", "y"), 8)
+    assert [item.slot for item in task.split("test")] == ["A10", "B10"]
+    assert all(item.image is None for item in task.objects)
+
+
+def test_splits_and_images_come_from_the_table(tmp_path):
+    (tmp_path / "masks").mkdir()
+    Image.fromarray(np.pad(np.ones((8, 4), bool), 3)).save(tmp_path / "masks" / "bar.png")
+    task = load(
+        tmp_path,
+        "\ufeffPlate 7\n\nSlot; Class ;SPLIT;Image\n1;x;Test;\n2;X;;masks\\bar.png\n;;;\n"
+        "3;y;train;\n4;y;test;\n5;y;val;\n",
+    )
+    assert [item.split for item in task.objects] == ["test", "train", "train", "test", "validation"]
+    assert task.objects[1].image.mean() == pytest.approx(0.5)
+    assert task.notes == ("These classes have no validation object: x.",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("slot,x,y\n1,2,3", "class"),
+        ("slot,class\nA1,x\na1,y", "line 3.*listed twice"),
+        ("slot,class\nA1,", "line 2.*class is missing"),
+        ("slot,class,split\nA1,x,tset", "line 2.*'tset'"),
+        ("slot,class,split,image\n1,x,,lost.png\n2,x,test,\n3,y,,\n4,y,test,", r"lost\.png"),
+    ],
+)
+def test_bad_tables_are_refused(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, text)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=30)
+@given(
+    names=st.sets(st.from_regex(r'[a-zé][a-z0-9 ,;"]{0,6}[a-z]', fullmatch=True), min_size=2),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_class_names_survive_any_separator(tmp_path_factory, names, delimiter):
+    table = tmp_path_factory.mktemp("table") / "plate.csv"
+    with table.open("w", encoding="utf-8", newline="") as file:
+        rows = [("slot", "class"), *enumerate(sorted(names) * 4)]
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    assert set(load_task(table).classes) == names
