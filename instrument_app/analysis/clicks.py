@@ -1,0 +1,165 @@
+"""Streaming statistics of clicks: the mean image, the covariance and the sum-coordinate image."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from instrument_app.analysis.batches import check_batch
+from instrument_app.analysis.coincidences import (
+    add_coincidences,
+    summed_pair_rates,
+    upper_pair_rates,
+)
+from instrument_app.analysis.sum_image import (
+    SMEAR_REACH,
+    SumImage,
+    fft_shape,
+    near_products,
+    pair_sum,
+    sum_from_spectrum,
+    with_errors,
+)
+from instrument_app.errors import InputError
+
+__all__ = ["MAX_COVARIANCE_PIXELS", "SMEAR_REACH", "ClickStatistics", "SumImage"]
+
+MAX_COVARIANCE_PIXELS = 64 * 64
+COVARIANCE_BLOCK_SHOTS = 4096
+FFT_BLOCK_PIXELS = 2**16  # keeps a block's spectra in the cache
+
+
+class ClickStatistics:
+    """Takes clicks in batches of any size, in constant memory.
+
+    With `covariance=False` frames may be of any size, and the sum image comes from FFTs. It is
+    then the summed covariance over the bin's mean u_i u_j: right to first order in g_ij, where
+    the light is even.
+    """
+
+    def __init__(self, shape: tuple[int, int], covariance: bool = True) -> None:
+        self.shape = (shape[0], shape[1])
+        pixels = shape[0] * shape[1]
+        if covariance and pixels > MAX_COVARIANCE_PIXELS:
+            raise InputError(
+                f"A covariance matrix of {shape[0]}×{shape[1]} pixels is too large: the limit is "
+                "64×64. Choose a smaller region, or ask for the sum-coordinate image alone."
+            )
+        self.shots = 0
+        self._clicks = np.zeros(shape, np.int64)
+        self._squared_totals = 0
+        self._pairs = _Coincidences(self.shape) if covariance else _Spectra(self.shape)
+        block_shots = COVARIANCE_BLOCK_SHOTS if covariance else max(1, FFT_BLOCK_PIXELS // pixels)
+        self._block = np.empty((block_shots, *shape), bool)
+        self._waiting = 0
+
+    def add(self, clicks: NDArray[np.bool_]) -> None:
+        """Add shots × rows × columns of clicks."""
+        check_batch(clicks, self.shape)
+        while len(clicks):
+            part, clicks = np.split(clicks, [len(self._block) - self._waiting])
+            self._block[self._waiting : self._waiting + len(part)] = part
+            self._waiting += len(part)
+            self.shots += len(part)
+            if self._waiting == len(self._block):
+                self._flush()
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        """Each pixel's click probability."""
+        self._prepare(min_shots=1)
+        return self._clicks / self.shots
+
+    @property
+    def clicks_per_shot(self) -> float:
+        return float(self.mean.sum())
+
+    @property
+    def total_variance(self) -> float:
+        """The variance of the number of clicks in a shot."""
+        self._prepare()
+        return (self._squared_totals - int(self._clicks.sum()) ** 2 / self.shots) / (self.shots - 1)
+
+    def covariance(self) -> NDArray[np.float64]:
+        """Pixels × pixels, in row-major order."""
+        upper = self._coincidences()
+        mean = self.mean.ravel()
+        both = upper + np.triu(upper, 1).T
+        return (both - self.shots * np.outer(mean, mean)) / (self.shots - 1)
+
+    def pair_rates(self) -> NDArray[np.float64]:
+        """g_ij: the pairs a shot detected at both pixels. The diagonal is 0."""
+        upper = upper_pair_rates(self._coincidences(), self.shots)
+        return upper + upper.T
+
+    def sum_image(self) -> SumImage:
+        self._prepare()
+        return self._pairs.sum_image(self.mean, self.shots)
+
+    def _coincidences(self) -> NDArray[np.int64]:
+        if not isinstance(self._pairs, _Coincidences):
+            raise InputError("No covariance was kept. Count again with covariance=True.")
+        self._prepare()
+        return self._pairs.counts
+
+    def _prepare(self, min_shots: int = 2) -> None:
+        if self.shots < min_shots:
+            raise InputError(f"Too few frames: this takes at least {min_shots}. Record more.")
+        self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        block = self._block[: self._waiting].view(np.uint8)
+        self._clicks += block.sum(axis=0, dtype=np.uint16)
+        totals = block.sum(axis=(1, 2), dtype=np.uint32).astype(np.int64)
+        self._squared_totals += int(totals @ totals)
+        self._pairs.add(block)
+        self._waiting = 0
+
+
+class _Coincidences:
+    """How often each two pixels clicked together."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self.counts = np.zeros((shape[0] * shape[1],) * 2, np.int64)
+
+    def add(self, block: NDArray[np.uint8]) -> None:
+        add_coincidences(block.reshape(len(block), -1), self.counts)
+
+    def sum_image(self, mean: NDArray[np.float64], shots: int) -> SumImage:
+        values = summed_pair_rates(self.counts, shots, mean.shape[0], mean.shape[1], SMEAR_REACH)
+        odds = np.divide(mean, 1 - mean, out=np.zeros_like(mean), where=mean < 1)
+        return with_errors(values, pair_sum(odds), pair_sum(odds * (1 - odds)), mean, shots)
+
+
+class _Spectra:
+    """The sum of each shot's convolution with itself, kept as its Fourier transform."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._padded = fft_shape(shape)
+        self._squares = np.zeros((self._padded[0], self._padded[1] // 2 + 1), complex)
+        self._near = near_products(np.zeros(shape), np.zeros(shape))
+
+    def add(self, block: NDArray[np.uint8]) -> None:
+        # One axis at a time, so that the rows of padding are never transformed.
+        along_rows = fft.rfft(block.astype(np.float32), self._padded[1], axis=2)
+        spectra = fft.fft(along_rows, self._padded[0], axis=1, overwrite_x=True)
+        np.square(spectra, out=spectra)
+        self._squares += spectra.sum(axis=0) if len(block) > 1 else spectra[0]
+        for total, products in zip(self._near, near_products(block, block), strict=True):
+            total += products.sum(axis=0, dtype=np.uint32)
+
+    def sum_image(self, mean: NDArray[np.float64], shots: int) -> SumImage:
+        coincidences = sum_from_spectrum(self._squares, self._near)
+        covariances = (coincidences - shots * pair_sum(mean)) / (shots - 1)
+        working = (mean < 1).astype(float)
+        pairs = pair_sum(working)
+        both_blank = np.where(pairs > 0.5, pair_sum(1 - mean) / np.maximum(pairs, 1), 1)
+        variances = mean * (1 - mean)
+        return with_errors(
+            covariances / both_blank,
+            pair_sum(variances) / both_blank**2,
+            pair_sum(variances * (1 - 2 * mean)) / both_blank**3,
+            mean,
+            shots,
+        )

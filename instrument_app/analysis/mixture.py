@@ -1,0 +1,82 @@
+"""The Poisson-Gamma-Gaussian distribution of an EMCCD's counts, and its fit to a histogram."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, optimize, special
+
+MIN_READ_NOISE = 0.3
+MAX_BACKGROUND_ELECTRONS = 5.0
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Counts, except `background_electrons` (a pixel a frame) and the two fractions."""
+
+    bias: float
+    read_noise: float
+    gain: float = 0.0
+    background_electrons: float = 0.0
+    smear: float = 0.0
+    unevenness: float = 0.0  # relative standard deviation of the background over the pixels
+
+    def probabilities(self, edges: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The probability of each bin, edges[k] <= count < edges[k + 1]."""
+        first = int(self.bias - 10 * self.read_noise) - 1
+        span = 20 * self.read_noise + (20 + 3 * self.background_electrons) * self.gain
+        length = fft.next_fast_len(int(span) + 4, real=True)
+        cycles = fft.rfftfreq(length)
+        s = 2j * np.pi * cycles
+        # Independent contributions multiply their transforms: own charge, the neighbour's smear,
+        # read noise and rounding.
+        one_electron = sum(
+            1 / (1 + s * self.gain * share) - 1 for share in (1 - self.smear, self.smear)
+        )
+        exponent = self.background_electrons * one_electron
+        charge = np.exp(exponent) * np.cosh(self.unevenness * exponent)
+        readout = np.exp((s * self.read_noise) ** 2 / 2 - s * (self.bias - first)) * np.sinc(cycles)
+        below = np.concatenate([[0], np.cumsum(fft.irfft(charge * readout, length))])
+        return np.maximum(np.diff(below[np.clip(edges - first, 0, length)]), 1e-13)
+
+
+@dataclass(frozen=True)
+class MixtureFit:
+    mixture: Mixture
+    errors: dict[str, float]
+    expected: NDArray[np.float64]  # samples in each bin
+
+
+def fit_mixture(
+    start: Mixture, edges: NDArray[np.int64], samples: NDArray[np.float64], used: NDArray[np.bool_]
+) -> MixtureFit:
+    """Maximum likelihood, given that a sample fell in a used bin.
+
+    A `start` without gain gives a plain Gaussian. Smear and unevenness are held.
+    """
+    limits = {"bias": (edges[1], edges[-2]), "read_noise": (MIN_READ_NOISE, 10 * start.read_noise)}
+    if start.gain:
+        limits["gain"] = (start.gain / 10, start.gain * 4)
+        limits["background_electrons"] = (0, MAX_BACKGROUND_ELECTRONS)
+    lower, upper = np.array(list(limits.values()), dtype=float).T
+    seen = samples[used]
+
+    def mixture_at(values: NDArray[np.float64]) -> Mixture:
+        return replace(start, **dict(zip(limits, values.tolist(), strict=True)))
+
+    def expected_at(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        probabilities = mixture_at(values).probabilities(edges)
+        return probabilities * seen.sum() / probabilities[used].sum()
+
+    def deviance_residuals(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        expected = expected_at(values)[used]
+        return np.sign(seen - expected) * np.sqrt(2 * np.abs(special.kl_div(seen, expected)))
+
+    guess = np.clip([getattr(start, name) for name in limits], lower, upper)
+    best = optimize.least_squares(
+        deviance_residuals, guess, bounds=(lower, upper), x_scale="jac", max_nfev=60
+    )
+    errors = np.sqrt(np.abs(np.diag(np.linalg.pinv(best.jac.T @ best.jac))))
+    return MixtureFit(
+        mixture_at(best.x), dict(zip(limits, errors.tolist(), strict=True)), expected_at(best.x)
+    )

@@ -1,0 +1,75 @@
+"""The sum-coordinate image: pair rates added up over pixel pairs with the same i + j."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+SMEAR_REACH = 2
+"""Pixels of one row at most this many columns apart share charge, so they are no pair."""
+
+
+@dataclass(frozen=True)
+class SumImage:
+    """Bin (r, c) is Σ g_ij over pixel pairs with i + j = (r, c), each pair once."""
+
+    values: NDArray[np.float64]  # pairs a shot
+    errors: NDArray[np.float64]  # 0 in a bin that no pair of working pixels reaches
+    chance_errors: NDArray[np.float64] | None = None  # the errors if there were no pairs
+    third_cumulants: NDArray[np.float64] | None = None  # of those chance values
+    mean: NDArray[np.float64] | None = None  # click probability; shapes the hill that flicker makes
+
+
+def sum_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    return 2 * shape[0] - 1, 2 * shape[1] - 1
+
+
+def fft_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    rows, columns = sum_shape(shape)
+    return fft.next_fast_len(rows), fft.next_fast_len(columns, real=True)
+
+
+def near_products(first: NDArray, second: NDArray) -> list[NDArray]:
+    """first_i × second_j, for j from 0 to SMEAR_REACH columns after i."""
+    columns = first.shape[-1]
+    gaps = range(min(SMEAR_REACH + 1, columns))
+    return [first[..., : columns - gap] * second[..., gap:] for gap in gaps]
+
+
+def sum_from_spectrum(spectrum: NDArray, near: list[NDArray]) -> NDArray[np.float64]:
+    """Turn the transform of a sum over all ordered (i, j) into a sum over the pairs that count."""
+    shape = near[0].shape
+    rows, columns = sum_shape(shape)
+    sums = fft.irfft2(spectrum, fft_shape(shape))[:rows, :columns] / 2
+    for gap, products in enumerate(near):
+        sums[::2, gap : columns - gap : 2] -= products if gap else products / 2
+    return sums
+
+
+def pair_sum(first: NDArray, second: NDArray | None = None) -> NDArray[np.float64]:
+    """Σ first_i × second_j, averaged over the two orders, in the bins of a sum image."""
+    spectrum = fft.rfft2(first, fft_shape(first.shape))
+    if second is None:
+        return sum_from_spectrum(spectrum**2, near_products(first, first))
+    both_orders = zip(near_products(first, second), near_products(second, first), strict=True)
+    near = [(forward + backward) / 2 for forward, backward in both_orders]
+    return sum_from_spectrum(spectrum * fft.rfft2(second, fft_shape(first.shape)), near)
+
+
+def with_errors(
+    values: NDArray[np.float64],
+    variances: NDArray[np.float64],
+    third_moments: NDArray[np.float64],
+    mean: NDArray[np.float64],
+    shots: int,
+) -> SumImage:
+    """Complete a sum image from the moments that one shot of independent clicks gives each bin."""
+    reached = pair_sum(((mean > 0) & (mean < 1)).astype(float)) > 0.5
+    values = np.where(reached, values, 0)
+    chance_variances = np.where(reached, np.maximum(variances, 0), 0) / (shots - 1)
+    # Where clicks are sparse, the pairs' own shot noise adds to that of chance coincidences.
+    pairs = np.where(values > 4 * np.sqrt(chance_variances), values, 0)
+    noise_per_pair = max(2 - 1 / max(1 - mean.mean(), 0.5) ** 2, 0) / shots
+    errors = np.sqrt(chance_variances + noise_per_pair * pairs)
+    return SumImage(values, errors, np.sqrt(chance_variances), third_moments / shots**2, mean)
