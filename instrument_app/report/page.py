@@ -1,0 +1,61 @@
+"""One self-contained HTML page of sections, tables and figures."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import jinja2
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+FIGURE_DPI = 130
+VERDICT_LABELS = {"good": "Good", "warning": "Check", "bad": "Problem"}
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""  # plain text; a blank line starts a new paragraph
+    figures: Sequence[Figure] = ()
+    table: Sequence[Sequence[object]] | None = None  # the first row is the header
+    verdict: Literal["good", "warning", "bad"] | None = None
+
+
+def write_page(path: Path, title: str, simulated: bool | None, sections: Sequence[Section]) -> None:
+    """Write the page. `simulated` is None for frames of unknown origin."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("instrument_app.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(png=_png_base64, cell=_cell_text)
+    page = environment.get_template("page.html").render(
+        title=title, simulated=simulated, sections=sections, verdict_labels=VERDICT_LABELS
+    )
+    path.write_text(page, encoding="utf-8")
+
+
+def _cell_text(value: object) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return str(value)
+
+
+def _png_base64(figure: Figure) -> str:
+    # Class and file names may hold dollar signs. Only matplotlib's own tick labels are formulas.
+    ticks = [
+        tick for axes in figure.axes for tick in axes.get_xticklabels() + axes.get_yticklabels()
+    ]
+    for text in [*ticks, *figure.findobj(Text)]:
+        if text.get_text() and r"\mathdefault" not in text.get_text():
+            text.set_parse_math(False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=FIGURE_DPI)
+    return base64.b64encode(picture.getvalue()).decode("ascii")
