@@ -1,18 +1,21 @@
 """List the objects of a real bench from a CSV table of slot, class, split and image."""
 
-import csv
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from drivers.changer import EMPTY_SLOT
 from instrument_app.errors import InputError
+from instrument_app.learning.tasks.csv_rows import Row, read_rows
 from instrument_app.learning.tasks.listing import SPLIT_NAMES, Entry, Listing, folded, natural_order
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
 def list_table(table: Path) -> Listing:
+    rows = read_rows(table, required=("slot", "class"))
+    _refuse_misnamed_split(rows, table)
     entries: dict[str, Entry] = {}
-    for line, row in _read_rows(table):
+    for line, row in rows:
         where = f"{table}, line {line}"
         if folded(row["slot"]) == EMPTY_SLOT:
             continue
@@ -37,19 +40,11 @@ def _entry(row: dict[str, str], folder: Path, where: str) -> Entry:
     return Entry(row["slot"], row["class"], SPLIT_NAMES[split], path)
 
 
-def _read_rows(table: Path) -> list[tuple[int, dict[str, str]]]:
-    try:
-        lines = table.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {table}: {error}. Save it as CSV UTF-8.") from error
-    for delimiter in ",;\t":
-        rows = [[c.strip() for c in row] for row in csv.reader(lines, delimiter=delimiter)]
-        for start, cells in enumerate(rows, 1):
-            header = [folded(cell) for cell in cells]
-            if {"slot", "class"} <= set(header):
-                return [
-                    (line, dict(zip(header, row + [""] * len(header), strict=False)))
-                    for line, row in enumerate(rows[start:], start + 1)
-                    if any(row)
-                ]
-    raise InputError(f"{table} has no header with the columns slot and class. Add one.")
+def _refuse_misnamed_split(rows: Sequence[Row], table: Path) -> None:
+    """Ignoring such a column would silently train on the objects meant for the test."""
+    if not rows or "split" in rows[0][1]:
+        return
+    for column in rows[0][1]:
+        values = {folded(row[column]) for _, row in rows} - {""}
+        if values and values <= SPLIT_NAMES.keys():
+            raise InputError(f"{table}: the column {column!r} holds splits. Name it 'split'.")

@@ -43,6 +43,9 @@ def test_splits_and_images_come_from_the_table(tmp_path):
     [
         ("slot,x,y\n1,2,3", "class"),
         ("slot,class\nA1,x\na1,y", "line 3.*listed twice"),
+        ("slot,class,class\nA1,x,y", "two columns named 'class'"),
+        ("slot,class\nA1,cup, tall", "line 2 has more cells"),
+        ("slot,class,set\nA1,x,test", "'set' holds splits"),
         ("slot,class\nA1,", "line 2.*class is missing"),
         ("slot,class,split\nA1,x,tset", "line 2.*'tset'"),
         ("slot,class,split,image\n1,x,,lost.png\n2,x,test,\n3,y,,\n4,y,test,", r"lost\.png"),
