@@ -15,11 +15,15 @@ from numpy.typing import NDArray
 from scipy.special import sici
 
 from sim_drivers.model.bbo import Crystal
+from sim_drivers.twins.random_bits import STEP, coarse_uniform, draw, fine_uniform, new_key, word
 
 NEGLIGIBLE_SHARE = 1e-9
 TAIL_TABLE_SIZE = 2**14
 # Spreading s over this much of its grid cell cancels the grid's error at a pixel's edge.
 CELL_SPREAD = 2 / 3
+DIRECTION_COUNT = 2**13
+_ANGLES_RAD = (np.arange(DIRECTION_COUNT) + 0.5) * 2 * math.pi / DIRECTION_COUNT
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES_RAD), np.sin(_ANGLES_RAD)]).astype(np.float32)
 
 
 class Emission(NamedTuple):
@@ -91,7 +95,6 @@ def _phase_by_tail() -> NDArray[np.float64]:
     return np.asarray(np.interp(tails, tail[::-1], phase_rad[::-1]))
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
 def add_photons(
     rng: np.random.Generator,
     electrons: NDArray[np.int32],
@@ -101,40 +104,71 @@ def add_photons(
     photons_per_pair: int,
 ) -> None:
     """Add each frame's detected photons. With one photon a pair the light is uncorrelated."""
+    pairs = rng.poisson(mean_pairs)
+    _add_pairs(new_key(rng), electrons, pairs, emission, screen, photons_per_pair, _DIRECTIONS)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)
+def _add_pairs(
+    counter: np.uint64,
+    electrons: NDArray[np.int32],
+    pairs: NDArray[np.int64],
+    emission: Emission,
+    screen: Screen,
+    photons_per_pair: int,
+    directions: NDArray[np.float32],
+) -> None:
     cumulative, guide, components = emission.cumulative, emission.guide, emission.components
     phase_by_tail, to_object, image = emission.phase_by_tail, screen.to_object, screen.transmission
+    spread = emission.spread_rad_per_um
+    rows, columns = electrons.shape[1:]
     for frame in range(len(electrons)):
-        for _ in range(rng.poisson(mean_pairs[frame])):
-            chance = rng.random()
+        for _ in range(pairs[frame]):
+            counter += STEP
+            sum_bits = word(counter)
+            difference_bits = word(sum_bits)
+            survival_bits = word(difference_bits)
+
+            chance = fine_uniform(sum_bits)
             pick = guide[int(chance * len(guide))]
             while cumulative[pick] < chance:
                 pick += 1
-            s_row = components[pick, 0] + emission.spread_rad_per_um * (rng.random() - 0.5)
-            s_column = components[pick, 1] + emission.spread_rad_per_um * (rng.random() - 0.5)
+            s_row = components[pick, 0] + spread * (coarse_uniform(sum_bits, 0) - 0.5)
+            s_column = components[pick, 1] + spread * (coarse_uniform(sum_bits, 1) - 0.5)
 
-            tail = rng.random() * components[pick, 3] * (TAIL_TABLE_SIZE / math.pi)
+            tail = fine_uniform(difference_bits) * components[pick, 3] * (TAIL_TABLE_SIZE / math.pi)
             below = int(tail)
             phase = phase_by_tail[below]
             phase += (tail - below) * (phase_by_tail[below + 1] - phase)
-            difference2 = max(phase - components[pick, 2], 0.0) * emission.difference2_per_rad
-            norm2 = 2.0
-            while not 0 < norm2 < 1:
-                d_row, d_column = 2 * rng.random() - 1, 2 * rng.random() - 1
-                norm2 = d_row**2 + d_column**2
-            length = math.sqrt(difference2 / norm2)
+            d = math.sqrt(max(phase - components[pick, 2], 0.0) * emission.difference2_per_rad)
+            angle = draw(difference_bits, 0) % np.uint64(DIRECTION_COUNT)
+            d_row, d_column = d * directions[angle, 0], d * directions[angle, 1]
 
             # A lens places a photon by its angle, so the redder of a pair lands farther out.
-            redshift = screen.relative_bandwidth * (rng.random() - 0.5)
+            redshift = screen.relative_bandwidth * (coarse_uniform(difference_bits, 1) - 0.5)
             for photon in range(photons_per_pair):
                 side = 1 - 2 * photon
-                q_row = (s_row + side * length * d_row) * (1 + side * redshift) / 2
-                q_column = (s_column + side * length * d_column) * (1 + side * redshift) / 2
-                row = screen.axis_row + q_row * screen.pixels_per_wavevector
-                column = screen.axis_column + q_column * screen.pixels_per_wavevector
-                if not (0 <= row < electrons.shape[1] and 0 <= column < electrons.shape[2]):
-                    continue
-                y = to_object[0, 0] * q_row + to_object[0, 1] * q_column + to_object[0, 2]
-                x = to_object[1, 0] * q_row + to_object[1, 1] * q_column + to_object[1, 2]
-                if 0 <= y < image.shape[0] and 0 <= x < image.shape[1]:
-                    survives = rng.random() < screen.efficiency * image[int(y), int(x)]
-                    electrons[frame, int(row), int(column)] += survives
+                q_row = (s_row + side * d_row) * (1 + side * redshift) / 2
+                q_column = (s_column + side * d_column) * (1 + side * redshift) / 2
+                row, on_row = _cell(screen.axis_row + q_row * screen.pixels_per_wavevector, rows)
+                column, on_column = _cell(
+                    screen.axis_column + q_column * screen.pixels_per_wavevector, columns
+                )
+                y, on_y = _cell(
+                    to_object[0, 0] * q_row + to_object[0, 1] * q_column + to_object[0, 2],
+                    len(image),
+                )
+                x, on_x = _cell(
+                    to_object[1, 0] * q_row + to_object[1, 1] * q_column + to_object[1, 2],
+                    len(image),
+                )
+                survives = coarse_uniform(survival_bits, photon) < screen.efficiency * image[y, x]
+                electrons[frame, row, column] += survives & on_row & on_column & on_y & on_x
+
+
+@numba.njit(inline="always")
+def _cell(position: float, size: int) -> tuple[np.uint64, bool]:
+    """A safe index and whether the position is inside, without a branch to mispredict."""
+    index = np.uint64(np.int64(np.floor(position)))
+    inside = index < np.uint64(size)
+    return index * np.uint64(inside), bool(inside)

@@ -26,6 +26,7 @@ SIGNAL_WAVELENGTH_NM = 710.0
 # Photons a second, a milliwatt and a (rad/µm)² of perfectly matched far field, from 1 mm of BBO.
 # Chosen so that 10 mW gives the reference bench 162 clicks.
 PHOTON_DENSITY = 6_820.0
+SETTLED_WITHIN = 0.01  # the crystal relaxes exponentially, and is done when this little is left
 OPEN_APERTURE = np.ones((1, 1), np.float32)
 OPAQUE = np.zeros((1, 1), np.float32)
 
@@ -128,7 +129,9 @@ class World:
             level = self.power_mw["pump"] * truth.pump_brightness
             pump = level * self._fluctuation(times_ns)
             settled = (times_ns - self._shown_ns) / max(truth.slm_settle_s * 1e9, 1)
-            unsettled = np.clip(1 - settled, 0, 1) ** 2
+            unsettled = np.clip(
+                (SETTLED_WITHIN**settled - SETTLED_WITHIN) / (1 - SETTLED_WITHIN), 0, 1
+            )
             shares |= {"previous": pump * unsettled, "current": pump * (1 - unsettled)}
         for name, power_mw in shares.items():
             if power_mw.any():
