@@ -13,6 +13,8 @@ DEVICE_TABLES = ("camera", "slm", "laser", "reference", "changer")
 MAX_REGION_PIXELS = 128
 MAX_ORDINARY_EM_GAIN = 300
 
+Source = Literal["spdc", "coherent"]
+
 
 class Table(BaseModel):
     model_config = ConfigDict(
@@ -44,6 +46,8 @@ class CameraTable(DeviceTable):
     """The true EM gain for counting."""
     allow_gain_above_300: bool = False
     """Accept the faster ageing of the sensor at an EM gain above 300."""
+    bright_counts: int = Field(10_000, ge=1000, le=60_000)
+    """Counts above the bias at which lasting light drops the gain and blocks the beam."""
 
     @model_validator(mode="after")
     def _high_gain_is_explicit(self) -> Self:
@@ -92,7 +96,7 @@ class CalibrationTable(Table):
 class Condition(Table):
     """A source, a way of shaping it, and a decoder."""
 
-    source: Literal["spdc", "coherent"]
+    source: Source
     shaping: Literal["none", "straight_through"] = "none"
     decoder: Literal["set_transformer"] = "set_transformer"
 

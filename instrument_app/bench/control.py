@@ -1,0 +1,45 @@
+"""Pausing and stopping a procedure from another thread."""
+
+import threading
+
+from instrument_app.errors import Stopped
+
+_POLL_S = 0.1
+
+
+class Control:
+    def __init__(self) -> None:
+        self._stopping = threading.Event()
+        self._going = threading.Event()
+        self._going.set()
+
+    @property
+    def paused(self) -> bool:
+        return not self._going.is_set()
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    def pause(self) -> None:
+        self._going.clear()
+
+    def go_on(self) -> None:
+        self._going.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._going.set()
+
+    def reset(self) -> None:
+        """Allow the next procedure to run, after a stop."""
+        self._stopping.clear()
+        self._going.set()
+
+    def wait(self) -> None:
+        """Return unless paused; raise Stopped after a stop."""
+        # Polled, because Windows does not let Ctrl-C through an endless wait.
+        while not self._going.wait(_POLL_S):
+            pass
+        if self.stopping:
+            raise Stopped("Stopped on request.")

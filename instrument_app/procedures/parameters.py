@@ -1,0 +1,177 @@
+"""What each procedure takes. A class yields the command's options, the form and the saved record.
+
+`--help` imports this module, so it must stay free of NumPy and torch.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from instrument_app.bench.config import BenchConfig, Table, load_config, simulated_config
+from instrument_app.errors import InputError
+
+DEFAULT_CONFIG = Path("bench.toml")
+MAX_SHOTS = 1_000_000_000
+CALIBRATION_STEPS = ("dark", "alignment", "slm", "model", "objects", "power", "reference")
+
+
+def _split_commas(value: Any) -> Any:
+    if not isinstance(value, str | list | tuple):
+        return value
+    items = [value] if isinstance(value, str) else value
+    return tuple(part.strip() for item in items for part in str(item).split(",") if part.strip())
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class BenchChoice(Table):
+    """Which bench to use."""
+
+    sim: bool = False
+    """Use the simulated bench, with flaws that calibration has to find."""
+    flawless: bool = False
+    """With --sim: exactly the reference bench."""
+    bench_seed: Seed | None = None
+    """With --sim: draws the flaws. By default it is --seed."""
+    config: Path | None = None
+    """The bench's configuration. Without --sim it is ./bench.toml by default."""
+
+    def resolve(self, seed: int = 0) -> BenchConfig:
+        if self.config is None and not self.sim and not DEFAULT_CONFIG.exists():
+            raise InputError(
+                "There is no bench.toml here. Add --sim for the simulated bench, name a "
+                "configuration with --config, or write one with `photoncat init`."
+            )
+        if self.config is None and self.sim:
+            config = simulated_config()
+            sim: dict[str, Any] = {}
+        else:
+            config = load_config(self.config or DEFAULT_CONFIG)
+            sim = config.sim.model_dump(exclude_unset=True)
+            config = config.as_simulated() if self.sim else config
+        if (self.flawless or self.bench_seed is not None) and not config.all_simulated:
+            raise InputError("--flawless and --bench-seed choose a simulated bench. Add --sim.")
+        sim["seed"] = sim.get("seed", seed) if self.bench_seed is None else self.bench_seed
+        sim["flawless"] = self.flawless or sim.get("flawless", False)
+        return config.model_copy(update={"sim": config.sim.model_copy(update=sim)})
+
+
+class Parameters(Table):
+    seed: Seed = 0
+    """Seeds training and the simulated noise. The same seed gives the same result."""
+    out: Path | None = None
+    """The run's folder. By default a new one under ./runs."""
+
+
+class TaskChoice(Table):
+    objects: str = "shapes"
+    """The task: a folder of images, a CSV table of slots, or the built-in `shapes`."""
+    classes: Names = ()
+    """Use only these classes, separated by commas."""
+    transmit: Literal["white", "black"] = "white"
+    """Which shade of the images lets light through."""
+
+
+class CalibrateParameters(TaskChoice, Parameters):
+    steps: Names = ()
+    """Steps to take anew: dark, alignment, slm, model, objects, power, reference. By default all."""
+    objects: str = ""
+    """The task whose objects are measured. The simulated bench has `shapes` by default."""
+
+    @model_validator(mode="after")
+    def _steps_exist(self) -> Self:
+        if unknown := [step for step in self.steps if step.lower() not in CALIBRATION_STEPS]:
+            raise ValueError(f"{unknown[0]!r} is no step; choose from {', '.join(CALIBRATION_STEPS)}")
+        return self
+
+
+class CountParameters(TaskChoice, Parameters):
+    shots: int = Field(1000, ge=2, le=MAX_SHOTS)
+    """How many frames to count."""
+    clicks: float = Field(162.0, gt=0)
+    """Clicks a shot in the region, with untrained light and no object."""
+    power_mw: float | None = Field(None, ge=0)
+    """A fixed power in place of --clicks. With 0 the light stays off."""
+    source: Literal["spdc", "coherent"] = "spdc"
+    """Photon pairs, or the coherent reference."""
+    tilt: Annotated[tuple[float, ...], BeforeValidator(_split_commas)] = Field(
+        (0.0, 0.0), min_length=2, max_length=2
+    )
+    """Tilt the pump by ROW,COLUMN camera pixels, at the untrained light's power."""
+    slot: str = "empty"
+    """The object in the beam, by its slot in --objects."""
+
+    @model_validator(mode="after")
+    def _tilt_is_possible(self) -> Self:
+        if any(self.tilt) and self.source != "spdc":
+            raise ValueError("--tilt moves the pump, so it does not go with --source coherent")
+        if max(map(abs, self.tilt)) > 20:
+            raise ValueError("--tilt goes up to 20 pixels")
+        return self
+
+
+class Compute(Table):
+    device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
+    """Where torch computes: cpu or cuda."""
+
+
+class TrainParameters(Compute, TaskChoice, Parameters):
+    condition: Names = ()
+    """conventional, untrained, cat, or one from bench.toml; repeats. By default all that the bench allows."""
+    clicks: float = Field(162.0, gt=0)
+    """Clicks a shot with untrained light and no object. All conditions get as many photons."""
+    bench_minutes: float | None = Field(None, gt=0, le=14_400)
+    """Bench time for training each condition. By default enough to converge."""
+    quick: bool = False
+    """A short try-out, with less bench time and less accuracy."""
+    save_raw: bool = False
+    """Keep raw frames as well as clicks, at 16 times the disk space."""
+
+
+class RunParameters(TrainParameters):
+    test_shots: int | None = Field(None, ge=100, le=100_000)
+    """Fresh shots of each test object. By default 2000, or 400 with --quick."""
+
+
+class EvaluateParameters(Compute):
+    run: Path
+    """The folder of a trained run."""
+    condition: Names = ()
+    """Conditions to test; repeats. By default all that the run trained."""
+    test_shots: int = Field(2000, ge=100, le=100_000)
+    """Fresh shots of each test object."""
+    seed: Seed | None = None
+    """Seeds the simulated noise. By default the trained run's seed."""
+    out: Path | None = None
+    """The evaluation's own folder. By default a new one under ./runs."""
+    save_raw: bool = False
+    """Keep raw frames as well as clicks."""
+
+
+class ClassifyParameters(Compute):
+    run: Path
+    """The folder of a trained run."""
+    condition: str | None = None
+    """The condition to use. By default the last that the run trained."""
+    shots: int = Field(100, ge=1, le=2000)
+    """How many shots to take."""
+    slot: str | None = None
+    """First move this slot into the beam. By default the object there now; on the simulated bench, a test object chosen by --seed."""
+    seed: Seed = 0
+    """Seeds the simulated noise."""
+    out: Path | None = None
+    """The measurement's own folder. By default a new one under ./runs."""
+
+
+class ExportParameters(Table):
+    run: Path
+    """The run's folder."""
+    file: Path
+    """The .npy or .tif file to write."""
+    raw: bool = False
+    """Raw counts in place of clicks."""
+    stream: str | None = None
+    """Which frames, where a run has several streams, such as cat/test."""

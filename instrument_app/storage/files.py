@@ -1,0 +1,102 @@
+"""Files that are whole or absent, whenever the program dies."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import platformdirs
+from numpy.typing import NDArray
+
+from instrument_app.errors import InputError
+
+FORMAT_VERSION = 1
+_REPLACE_ATTEMPTS = 20
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def home() -> Path:
+    """Where calibrations and locks live."""
+    return Path(os.environ.get("PHOTONCAT_HOME") or platformdirs.user_data_dir("photoncat", False))
+
+
+@contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which takes the place of `path` once it is safely on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        _replace(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _replace(scratch: Path, path: Path) -> None:
+    # Windows refuses for as long as a reader has the old file open.
+    for _ in range(_REPLACE_ATTEMPTS):
+        try:
+            scratch.replace(path)
+        except PermissionError:
+            time.sleep(0.1)
+        else:
+            return
+    scratch.replace(path)
+
+
+def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
+    return json.dumps({"format": FORMAT_VERSION, **record}, indent=indent, default=_plain)
+
+
+def from_json(text: str | bytes, path: Path) -> dict[str, Any]:
+    try:
+        record: dict[str, Any] = json.loads(text)
+        is_newer = record.pop("format") > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or was not written by photoncat.") from error
+    if is_newer:
+        raise InputError(f"{path} was written by a newer photoncat. Upgrade to open it.")
+    return record
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    with atomically(path) as scratch:
+        scratch.write_text(to_json(record, indent=1), encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return from_json(path.read_bytes(), path)
+
+
+def write_arrays(path: Path, record: Mapping[str, Any], arrays: Arrays) -> None:
+    """An HDF5 file with one dataset an array, and the record as JSON in the attribute `record`."""
+    with atomically(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
+        file.attrs["record"] = to_json(record)
+        for name, array in arrays.items():
+            file[name] = array
+
+
+def read_arrays(path: Path, names: tuple[str, ...] | None = None) -> tuple[dict[str, Any], Arrays]:
+    """The record and the named arrays, by default all. Names that the file lacks are left out."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            found = [name for name in (file if names is None else names) if name in file]
+            return from_json(file.attrs["record"], path), {name: file[name][()] for name in found}
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from error
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Path):
+        return str(value)
+    raise TypeError(f"{type(value).__name__} cannot be stored as JSON")

@@ -1,0 +1,131 @@
+"""A run's folder."""
+
+import itertools
+import platform
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from instrument_app.errors import InputError, Stopped
+from instrument_app.storage.files import read_json, write_json
+from instrument_app.storage.frames import FrameStream
+
+RECORD_NAME = "run.json"
+DEFAULT_PARENT = Path("runs")
+RECORDED_PACKAGES = ("photoncat", "numpy", "scipy", "numba", "torch", "h5py")
+SPARE_DISK_BYTES = 100 * 2**20
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+def check_out_folder(out: Path | None) -> None:
+    """Refuse a place that a new run cannot take."""
+    if out is None:
+        return
+    if not next(path for path in (out, *out.absolute().parents) if path.exists()).is_dir():
+        raise InputError(f"{out} cannot be a folder, as a file is in the way. Give another --out.")
+    if any((out / name).exists() for name in (RECORD_NAME, "report.html", "frames", "checkpoints")):
+        raise InputError(
+            f"{out} already holds a run, which is never overwritten. Give another --out, or go "
+            f"on with `photoncat resume {out}`."
+        )
+
+
+def check_disk(folder: Path | None, needed_bytes: int) -> None:
+    folder = (folder or DEFAULT_PARENT).absolute()
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    if free < needed_bytes + SPARE_DISK_BYTES:
+        raise InputError(
+            f"This run needs {(needed_bytes + SPARE_DISK_BYTES) / 1e9:,.2f} GB, and the disk of "
+            f"{folder} has {free / 1e9:,.2f} GB free. Make room, or give another --out."
+        )
+
+
+class Run:
+    """Every read goes to the disk, so a run can be followed while another process writes it."""
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / RECORD_NAME).is_file():
+            raise InputError(f"{folder} is not a run's folder: it has no {RECORD_NAME}.")
+
+    @classmethod
+    def create(cls, out: Path | None, command: str, details: Mapping[str, Any]) -> Self:
+        """In `out`, or by default in a new folder under ./runs."""
+        check_out_folder(out)
+        folder = out or _new_folder(command)
+        folder.mkdir(parents=True, exist_ok=True)
+        versions = {"python": platform.python_version()}
+        versions |= {name: version(name) for name in RECORDED_PACKAGES}
+        record = {"command": command, "status": "running", "started": now(), "versions": versions}
+        with _lock(folder):
+            check_out_folder(folder)
+            write_json(folder / RECORD_NAME, record | {"result": None, **details})
+        return cls(folder)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return read_json(self.folder / RECORD_NAME)
+
+    @property
+    def result(self) -> dict[str, Any] | None:
+        """What the command printed, once it has finished."""
+        result: dict[str, Any] | None = self.record["result"]
+        return result
+
+    @property
+    def report_path(self) -> Path:
+        return self.folder / "report.html"
+
+    def update(self, **changes: Any) -> None:
+        write_json(self.folder / RECORD_NAME, self.record | changes)
+
+    def frames(self, name: str = "count") -> FrameStream:
+        return FrameStream(self.folder / "frames" / name)
+
+    def stream_names(self) -> list[str]:
+        root = self.folder / "frames"
+        return sorted({path.parent.relative_to(root).as_posix() for path in root.rglob("*.h5")})
+
+    @contextmanager
+    def writing(self) -> Iterator[Self]:
+        """Own the folder, and record how the work in it ends."""
+        with _lock(self.folder):
+            self.update(status="running", error=None)
+            try:
+                yield self
+            except BaseException as error:
+                stopped = isinstance(error, Stopped | KeyboardInterrupt | SystemExit)
+                self.update(status="stopped" if stopped else "failed", error=str(error))
+                raise
+            self.update(status="finished", finished=now())
+
+
+@contextmanager
+def _lock(folder: Path) -> Iterator[None]:
+    try:
+        lock = FileLock(folder / ".lock", timeout=0).acquire()
+    except Timeout as error:
+        raise InputError(f"Another photoncat is writing {folder}. Wait for it to end.") from error
+    with lock:
+        yield
+
+
+def _new_folder(command: str) -> Path:
+    stem = f"{datetime.now():%Y-%m-%d_%H%M%S}_{command}"
+    for attempt in itertools.count(1):
+        folder = DEFAULT_PARENT / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
