@@ -1,5 +1,7 @@
 """Streaming statistics of clicks: the mean image, the covariance and the sum-coordinate image."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
@@ -46,7 +48,7 @@ class ClickStatistics:
             )
         self.shots = 0
         self._clicks = np.zeros(shape, np.int64)
-        self._squared_totals = 0
+        self._clicks_by_total = np.zeros(shape, np.int64)  # each click weighs its shot's total
         self._pairs = _Coincidences(self.shape) if covariance else _Spectra(self.shape)
         block_shots = COVARIANCE_BLOCK_SHOTS if covariance else max(1, FFT_BLOCK_PIXELS // pixels)
         self._block = np.empty((block_shots, *shape), bool)
@@ -77,7 +79,7 @@ class ClickStatistics:
     def total_variance(self) -> float:
         """The variance of the number of clicks in a shot."""
         self._prepare()
-        return (self._squared_totals - int(self._clicks.sum()) ** 2 / self.shots) / (self.shots - 1)
+        return float(self._covariance_with_total().sum())
 
     def covariance(self) -> NDArray[np.float64]:
         """Pixels × pixels, in row-major order."""
@@ -93,7 +95,14 @@ class ClickStatistics:
 
     def sum_image(self) -> SumImage:
         self._prepare()
-        return self._pairs.sum_image(self.mean, self.shots)
+        mean = self.mean
+        common_mode = self._covariance_with_total() - mean * (1 - mean) / (1 - 1 / self.shots)
+        if isinstance(self._pairs, _Coincidences):
+            common_mode /= np.where(mean < 1, 1 - mean, 1)
+        return replace(self._pairs.sum_image(mean, self.shots), mean=mean, common_mode=common_mode)
+
+    def _covariance_with_total(self) -> NDArray[np.float64]:
+        return (self._clicks_by_total - self._clicks * self.clicks_per_shot) / (self.shots - 1)
 
     def _coincidences(self) -> NDArray[np.int64]:
         if not isinstance(self._pairs, _Coincidences):
@@ -111,8 +120,8 @@ class ClickStatistics:
             return
         block = self._block[: self._waiting].view(np.uint8)
         self._clicks += block.sum(axis=0, dtype=np.uint16)
-        totals = block.sum(axis=(1, 2), dtype=np.uint32).astype(np.int64)
-        self._squared_totals += int(totals @ totals)
+        totals = block.sum(axis=(1, 2), dtype=np.uint32)
+        self._clicks_by_total += np.einsum("s,src->rc", totals, block)
         self._pairs.add(block)
         self._waiting = 0
 

@@ -1,7 +1,6 @@
 """Finding and measuring the pair peak in a sum-coordinate image."""
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ MIN_SIGNIFICANCE = 5.0
 FALSE_ALARM_PROBABILITY = 3e-4  # in a whole image, whatever its size
 SEARCH_WIDTHS_BINS = (0.3, 0.9, 2.0)
 WIDTH_LIMITS_BINS = (0.05, 3.5)
+HILL_UNCERTAINTY = 0.25  # a bump lower than this share of the hill beneath may belong to it
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,21 @@ def find_pair_peak(image: SumImage) -> PairPeak | None:
     # Bins near the rim hold few pairs; the floor keeps them from outweighing the rest.
     floor = np.median(chance_errors[reached]) / 4
     weights = reached / np.maximum(chance_errors, floor) ** 2
-    excess = image.values - _flicker_hill(image, weights)
+    shapes = _hill_shapes(image, weights)
+    hill = shapes @ np.tensordot(weights * image.values, shapes)
+    excess = image.values - hill
     # Correlations other than pairs leave more scatter than chance does.
     scatter = max(robust_sigma((excess * np.sqrt(weights))[reached]), 1.0)
-    weights /= scatter**2
     skews = np.zeros_like(excess) if image.third_cumulants is None else image.third_cumulants
 
-    searches = [_search(excess, weights, skews * scatter**3, w) for w in SEARCH_WIDTHS_BINS]
+    searches = [_search(excess / scatter, weights, skews, w) for w in SEARCH_WIDTHS_BINS]
     significance, position, width = max(searches)
     trials = reached.sum() * len(SEARCH_WIDTHS_BINS)
     needed = max(MIN_SIGNIFICANCE, -special.ndtri(FALSE_ALARM_PROBABILITY / trials))
-    if significance < needed:
+    if significance < needed or excess[position] < HILL_UNCERTAINTY * hill[position]:
         return None
     weights = reached / (scatter * np.maximum(image.errors, floor)) ** 2
-    return _measure(excess, weights, position, width, significance)
+    return _measure(excess, weights, shapes * scatter, position, width, significance)
 
 
 def peak_profile(offsets_bins: NDArray, width_bins: float) -> NDArray[np.float64]:
@@ -60,20 +61,28 @@ def peak_profile(offsets_bins: NDArray, width_bins: float) -> NDArray[np.float64
     return np.array([1, -2, 1]) @ twice_integrated
 
 
-def _flicker_hill(image: SumImage, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    """What a change of brightness from shot to shot explains: g_ij that depend on the means."""
-    if image.mean is None:
-        return np.zeros_like(image.values)
-    working = (image.mean > 0) & (image.mean < 1)
-    powers = [working * (image.mean - image.mean.mean()) ** n for n in range(3)]
-    shapes = np.array([pair_sum(*two).ravel() for two in combinations_with_replacement(powers, 2)])
-    weighted = shapes * weights.ravel()
-    normal = weighted @ shapes.T
-    scales = 1 / np.sqrt(np.maximum(np.diag(normal), 1e-12 * normal[0, 0]))
-    amounts = np.linalg.lstsq(
-        normal * np.outer(scales, scales), scales * (weighted @ image.values.ravel()), rcond=1e-10
-    )[0]
-    return (scales * amounts @ shapes).reshape(image.values.shape)
+def _hill_shapes(image: SumImage, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The shapes that a change of brightness from shot to shot can give, orthonormal under weights."""
+    if image.mean is None or image.common_mode is None:
+        return np.zeros((*weights.shape, 1))
+    working = ((image.mean > 0) & (image.mean < 1)).astype(float)
+    light = -np.log1p(-image.mean * working)
+    # Weak flicker is the light above an even background; strong flicker shows its own shape.
+    shapes = np.stack(
+        [
+            pair_sum(working),
+            pair_sum(working, light),
+            pair_sum(light),
+            pair_sum(image.common_mode),
+        ],
+        axis=-1,
+    )
+    shapes /= np.maximum(np.abs(shapes).max(axis=(0, 1)), 1e-12)
+    powers, mixtures = np.linalg.eigh(
+        np.tensordot(shapes * weights[..., None], shapes, [(0, 1)] * 2)
+    )
+    distinct = powers > 1e-10 * powers[-1]
+    return shapes @ (mixtures[:, distinct] / np.sqrt(powers[distinct]))
 
 
 def _blur(image: NDArray[np.float64], kernel: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -109,35 +118,43 @@ def _search(
 def _measure(
     excess: NDArray,
     weights: NDArray,
+    hill_shapes: NDArray,
     position: tuple[int, int],
     width_bins: float,
     significance: float,
 ) -> PairPeak | None:
-    """Fit the peak on a sloping floor. None if it turns out to be a hill."""
+    """Fit the peak, a local floor and the hill together. None if the peak is itself a hill."""
     reach = _reach_bins(1.5 * width_bins)
     rows, columns = (
         np.arange(max(middle - reach, 0), min(middle + reach + 1, size))
         for middle, size in zip(position, excess.shape, strict=True)
     )
-    patch, roots = excess[np.ix_(rows, columns)], np.sqrt(weights[np.ix_(rows, columns)])
+    patch = np.ix_(rows, columns)
+    roots = np.sqrt(weights)
+    without_peak = np.dstack([hill_shapes, -excess]) * roots[..., None]
+    inside = without_peak[patch]
+    # Outside the patch the problem is linear, so a few rows stand for all of those bins.
+    without_peak[patch] = 0
+    outside = np.linalg.qr(without_peak.reshape(roots.size, -1), mode="r")
     down, across = rows - position[0], columns - position[1]
 
     def residuals(parameters: NDArray[np.float64]) -> NDArray[np.float64]:
-        total, row, column, row_width, column_width, level, row_slope, column_slope = parameters
+        total, row, column, row_width, column_width, level, *hill = parameters
         peak = np.outer(
             peak_profile(down - row, row_width), peak_profile(across - column, column_width)
         )
-        floor = level + row_slope * down[:, None] + column_slope * across
-        return ((total * peak + floor - patch) * roots).ravel()
+        near = (total * peak + level) * roots[patch] + inside @ [*hill, 1]
+        return np.concatenate([near.ravel(), outside @ [*hill, 1]])
 
     narrowest, widest = WIDTH_LIMITS_BINS
+    linear = 1 + hill_shapes.shape[-1]
     start_total = max(excess[position], 0) / peak_profile(np.zeros(1), width_bins)[0] ** 2
     best = optimize.least_squares(
         residuals,
-        [start_total, 0, 0, width_bins, width_bins, 0, 0, 0],
+        [start_total, 0, 0, width_bins, width_bins, *[0] * linear],
         bounds=(
-            [0, -3, -3, narrowest, narrowest, *[-np.inf] * 3],
-            [np.inf, 3, 3, widest, widest, *[np.inf] * 3],
+            [0, -3, -3, narrowest, narrowest, *[-np.inf] * linear],
+            [np.inf, 3, 3, widest, widest, *[np.inf] * linear],
         ),
         x_scale="jac",
         ftol=1e-5,
@@ -147,7 +164,7 @@ def _measure(
     if max(row_width, column_width) > 0.95 * widest:
         return None
     # The widths' limits act as a weak prior, without which a very narrow peak has no errors.
-    information = best.jac.T @ best.jac + np.diag([0, 0, 0, 1, 1, 0, 0, 0])
+    information = best.jac.T @ best.jac + np.diag([0, 0, 0, 1, 1, *[0] * linear])
     errors = np.sqrt(np.abs(np.diag(np.linalg.pinv(information, hermitian=True)))).tolist()
     return PairPeak(
         centre=((position[0] + row) / 2, (position[1] + column) / 2),

@@ -18,7 +18,9 @@ class SumImage:
     errors: NDArray[np.float64]  # 0 in a bin that no pair of working pixels reaches
     chance_errors: NDArray[np.float64] | None = None  # the errors if there were no pairs
     third_cumulants: NDArray[np.float64] | None = None  # of those chance values
-    mean: NDArray[np.float64] | None = None  # click probability; shapes the hill that flicker makes
+    # These two images shape the broad hill that flicker makes.
+    mean: NDArray[np.float64] | None = None  # click probability
+    common_mode: NDArray[np.float64] | None = None  # each pixel's share in the total's changes
 
 
 def sum_shape(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -72,4 +74,4 @@ def with_errors(
     pairs = np.where(values > 4 * np.sqrt(chance_variances), values, 0)
     noise_per_pair = max(2 - 1 / max(1 - mean.mean(), 0.5) ** 2, 0) / shots
     errors = np.sqrt(chance_variances + noise_per_pair * pairs)
-    return SumImage(values, errors, np.sqrt(chance_variances), third_moments / shots**2, mean)
+    return SumImage(values, errors, np.sqrt(chance_variances), third_moments / shots**2)
