@@ -30,6 +30,7 @@ class Calibration:
     step: str = ""
     simulated: bool = False
     taken: str = ""
+    version: str = ""
     cost: Cost = field(default_factory=Cost)
     settings: Mapping[str, Any] = field(default_factory=dict)
 

@@ -1,0 +1,1 @@
+"""Fitting the SPDC model, and the SLM and objects within it, to measured clicks."""

@@ -1,0 +1,1 @@
+"""The calibration steps, and the rules for reusing them."""

@@ -1,0 +1,99 @@
+"""Each training and validation object's transmission. Test objects are never measured here."""
+
+import math
+
+import numpy as np
+import torch
+
+from drivers.changer import EMPTY_SLOT
+from instrument_app.analysis.light import arrivals
+from instrument_app.fitting.registration import PLACEMENT, View, register
+from instrument_app.learning.tasks import Task, TaskObject
+from instrument_app.procedures.calibration.calibrated import CalibratedBench
+from instrument_app.procedures.calibration.verdict import judge
+from instrument_app.storage.calibrations import Calibration
+
+EMPTY_FRAMES = 300
+REGISTERED_FRAMES = 100
+MEASURED_FRAMES = 1500
+MISFIT_CHI2 = 1.6
+
+
+def measured_objects(task: Task) -> list[TaskObject]:
+    """In the order of the calibration's arrays."""
+    return [item for item in task.objects if item.split != "test"]
+
+
+def frames_for(task: Task) -> int:
+    return EMPTY_FRAMES + sum(
+        MEASURED_FRAMES if item.image is None else REGISTERED_FRAMES
+        for item in measured_objects(task)
+    )
+
+
+def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
+    bench, region, objects = calibrated.bench, calibrated.region, measured_objects(task)
+    background, power_mw = calibrated.background(region), calibrated.working_power_mw
+    bench.place(EMPTY_SLOT)
+    bench.illuminate("spdc", power_mw, calibrated.untrained_levels)
+    # The model gives the shape of the empty slot's light with less noise than any measurement.
+    light = calibrated.model().detection(calibrated.untrained_rad, power_mw).arrivals()
+    light *= calibrated.photons(EMPTY_FRAMES)[0] / light.sum()
+
+    def mean_behind(index: int, frames: int) -> np.ndarray:
+        bench.place(objects[index].slot)
+        return calibrated.mean(region, frames)
+
+    transmissions = np.zeros((len(objects), *region.shape), np.float32)
+    placements = np.full((len(objects), len(PLACEMENT)), np.nan, np.float32)
+    placement_errors, is_registered = placements.copy(), np.zeros(len(objects), bool)
+    designed = [index for index, item in enumerate(objects) if item.image is not None]
+    values: dict[str, float] = {}
+    if designed:
+        model = calibrated.calibrations["model"].values
+        view = View(
+            light,
+            torch.tensor(background).float(),
+            (model["axis_row"] - region.top, model["axis_column"] - region.left),
+            region.rows * calibrated.optics.pixel_rad_per_um / model["pixel_rad_per_um"],
+        )
+        means = np.stack([mean_behind(index, REGISTERED_FRAMES) for index in designed])
+        designs = torch.tensor(np.array([objects[index].image for index in designed]))
+        found = register(view, designs, torch.tensor(means).float(), REGISTERED_FRAMES)
+        transmissions[designed], placements[designed] = found.transmissions, found.placements
+        placement_errors[designed] = found.errors
+        is_registered[designed] = found.reduced_chi2 < MISFIT_CHI2
+        values = {
+            "plate_turn_deg": 90.0 * (found.orientation % 4),
+            "plate_mirrored": float(found.orientation >= 4),
+            "median_chi2": float(np.median(found.reduced_chi2)),
+        }
+    for index in np.flatnonzero(~is_registered):
+        passed = arrivals(mean_behind(index, MEASURED_FRAMES), background, MEASURED_FRAMES)
+        transmissions[index] = (passed / light.clamp(min=1e-6).numpy()).clip(0, 1)
+
+    errors = {}
+    if is_registered.sum() > 1:
+        for name, column in zip(PLACEMENT, placements[is_registered].T.tolist(), strict=True):
+            values[name], values[f"scatter_of_{name}"] = np.mean(column), np.std(column, ddof=1)
+            errors[name] = values[f"scatter_of_{name}"] / math.sqrt(len(column))
+    values |= {"registered": float(is_registered.sum()), "measured": float((~is_registered).sum())}
+    misfits = [objects[index].slot for index in designed if not is_registered[index]]
+    opaque = [item.slot for item, t in zip(objects, transmissions, strict=True) if t.max() < 0.02]
+    judgement = judge(
+        f"{is_registered.sum()} objects match their images, and {(~is_registered).sum()} were measured.",
+        (
+            bool(misfits),
+            "warning",
+            f"{len(misfits)} objects do not look like their images, and were measured instead: "
+            f"{', '.join(misfits[:8])}. Check the slots' positions, and --transmit.",
+        ),
+        (bool(opaque), "warning", f"These objects pass almost no light: {', '.join(opaque[:8])}."),
+    )
+    arrays = {
+        "transmissions": transmissions,
+        "placements": placements,
+        "placement_errors": placement_errors,
+        "is_registered": is_registered,
+    }
+    return Calibration(values=values, errors=errors, arrays=arrays, **judgement)
