@@ -2,6 +2,8 @@
 
 from numpy.typing import NDArray
 
+MAX_FRAME_PIXELS = 2048 * 2048
+
 
 def check_batch(batch: NDArray, shape: tuple[int, ...]) -> None:
     if batch.shape[1:] != shape:

@@ -1,24 +1,25 @@
 """Dark frames in; bias, read noise, gain, background, smear and thresholds out."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, special
 
-from instrument_app.analysis.batches import check_batch
+from instrument_app.analysis.batches import MAX_FRAME_PIXELS, check_batch
 from instrument_app.analysis.dark_histograms import PixelHistograms
 from instrument_app.analysis.maps import denoise_map
 from instrument_app.analysis.mixture import Mixture, MixtureFit, fit_mixture
 from instrument_app.errors import InputError
 
-MAX_PIXELS = 2048 * 2048
 MIN_SAMPLES = 200
 MIN_TAIL_EVENTS = 100
 MIN_TAIL_FRACTION = 2e-4  # fewer events than this are cosmic rays, not clock-induced charge
 MIN_GAIN_OVER_NOISE = 2.0
 TAIL_SIGMAS = 5.0
 FIT_RANGE_GAINS = 10.0  # cosmic rays land beyond this
+UNMEASURED_SMEAR_ERROR = 0.02
 HOT_RATIO = 1.4
 HOT_FALSE_ALARMS = 0.01  # in the whole sensor
 
@@ -51,6 +52,7 @@ class DarkFit:
     hot_pixels: NDArray[np.bool_]
     histogram: DarkHistogram
     frames: int
+    unevenness: float = 0.0  # relative standard deviation of the background over the pixels
 
 
 class DarkStatistics:
@@ -59,7 +61,7 @@ class DarkStatistics:
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = tuple(shape)
         pixels = shape[0] * shape[1]
-        if pixels > MAX_PIXELS:
+        if pixels > MAX_FRAME_PIXELS:
             raise InputError(
                 f"Frames of {shape[0]}×{shape[1]} exceed the limit of 2048×2048 pixels. Crop them."
             )
@@ -71,16 +73,17 @@ class DarkStatistics:
     def add(self, counts: NDArray) -> None:
         """Add frames × rows × columns of raw counts."""
         check_batch(counts, self.shape)
-        if self._histograms is None:
-            missing = self._warm_up_frames - self.frames
-            self._waiting.append(counts[:missing].copy())
-            if len(counts) >= missing:
-                self._histograms = self._from_waiting()
-                self._histograms.add(counts[missing:])
-                self._waiting.clear()
-        else:
-            self._histograms.add(counts)
+        missing = max(self._warm_up_frames - self.frames, 0)
         self.frames += len(counts)
+        if missing:
+            self._waiting.append(counts[:missing].copy())
+        if missing and self.frames >= self._warm_up_frames:
+            # Frames without read noise are refused by `fit`, not in the middle of a stream.
+            with suppress(InputError):
+                self._histograms = self._from_waiting()
+                self._waiting.clear()
+        if self._histograms:
+            self._histograms.add(counts[missing:])
 
     def fit(self) -> DarkFit:
         samples = self.frames * self.shape[0] * self.shape[1]
@@ -125,12 +128,14 @@ def _fit_histograms(histograms: PixelHistograms) -> DarkFit:
     hot = _find_hot_pixels(tail_events, histograms.frames)
     samples = histograms.by_pixel.sum(axis=(0, 1), dtype=float, where=~hot[..., None])
 
-    with_tail = _fit_with_tail(histograms, samples, peak, in_tail, tail_events[~hot])
+    with_tail = _fit_with_tail(
+        histograms, samples, peak, in_tail, np.ma.array(tail_events, mask=hot)
+    )
     fit = with_tail or _fit_peak(histograms, samples)
     mixture = fit.mixture
     offsets, offset_errors = _bias_offsets(histograms, mixture, in_tail, tail_events)
     # What the rough bias map missed of the pattern has widened the histogram.
-    pattern_variance = np.var(offsets[~hot]) - np.mean(offset_errors[~hot] ** 2)
+    pattern_variance = _pattern_variance(histograms, mixture, hot)
     noise_variance = max(mixture.read_noise**2 - pattern_variance, mixture.read_noise**2 / 100)
 
     level = histograms.reference[~hot].mean()
@@ -147,6 +152,7 @@ def _fit_histograms(histograms: PixelHistograms) -> DarkFit:
         hot_pixels=hot,
         histogram=DarkHistogram(level + edges - 0.5, samples, fit.expected),
         frames=histograms.frames,
+        unevenness=mixture.unevenness,
     )
 
 
@@ -177,7 +183,7 @@ def _fit_with_tail(
     samples: NDArray[np.float64],
     peak: Mixture,
     in_tail: NDArray[np.bool_],
-    tail_events: NDArray[np.float64],
+    tail_events: np.ma.MaskedArray,
 ) -> MixtureFit | None:
     """The whole mixture, or None when there is no EM tail."""
     events = samples[in_tail].sum()
@@ -186,13 +192,11 @@ def _fit_with_tail(
         return None
     tail_edges = histograms.edges[:-1][in_tail]
     median = np.interp(events / 2, np.cumsum(samples[in_tail]) - samples[in_tail], tail_edges)
-    mean = tail_events.mean()
-    excess_variance = max(tail_events.var() - mean * (1 - fraction), 0)
     mixture = replace(
         peak,
         gain=max(float(median - tail_edges[0]) / np.log(2), peak.read_noise),
         background_electrons=-np.log1p(-fraction),
-        unevenness=min(np.sqrt(excess_variance) / mean, 1.0),
+        unevenness=_unevenness(tail_events, fraction),
     )
     # The highest count may be the converter's ceiling, where the tail piles up.
     unclipped = histograms.edges[1:] <= histograms.highest_count - histograms.reference.max()
@@ -213,6 +217,14 @@ def _fit_with_tail(
     moved = smear_error * mixture.gain * mixture.background_electrons
     errors = {"smear": smear_error, "bias": float(np.hypot(fit.errors["bias"], moved))}
     return replace(fit, errors=fit.errors | errors)
+
+
+def _unevenness(tail_events: np.ma.MaskedArray, fraction: float) -> float:
+    """From the scatter beyond chance or, which shows in a single frame, the likeness of rows."""
+    deviations = tail_events / tail_events.mean() - 1
+    beyond_chance = (deviations**2).mean() - (1 - fraction) / tail_events.mean()
+    alike = np.sum((deviations[1:] * deviations[:-1]).filled(0)) / deviations.size
+    return float(np.sqrt(np.clip(max(beyond_chance, alike), 0, 1)))
 
 
 def _peak_window(histograms: PixelHistograms, mixture: Mixture) -> NDArray[np.float64]:
@@ -242,7 +254,7 @@ def _measure_smear(
     weights = histograms.by_previous_column @ window
     bright = bright & (weights > 10)
     if bright.sum() < 3:
-        return 0.0, 0.0 if weights.sum() == 0 else 0.01
+        return 0.0, UNMEASURED_SMEAR_ERROR
     positions = histograms.by_previous_column[bright] @ (window * histograms.centres)
     shifts = _bias_from_position(
         histograms, replace(mixture, smear=0.0), window, positions / weights[bright]
@@ -259,6 +271,24 @@ def _measure_smear(
     return float(slope / (1 + slope)), float(np.sqrt(covariance[0, 0]))
 
 
+def _pattern_variance(
+    histograms: PixelHistograms, mixture: Mixture, hot: NDArray[np.bool_]
+) -> float:
+    """The variance of the pixels' biases about the rough map: what two frames have in common."""
+    if histograms.frames < 2:
+        return 0.0
+
+    def over_pairs_of_frames(weights: NDArray[np.float64]) -> float:
+        products = histograms.weighted_sums(weights) ** 2 - histograms.weighted_sums(weights**2)
+        return float(products[~hot].sum())
+
+    window = _peak_window(histograms, mixture)
+    centre = _peak_position(histograms, mixture, window)
+    slope = _peak_position(histograms, replace(mixture, bias=mixture.bias + 0.1), window) - centre
+    shared = over_pairs_of_frames(window * (histograms.centres - centre))
+    return shared / max(over_pairs_of_frames(window), 1) / (slope / 0.1) ** 2
+
+
 def _bias_offsets(
     histograms: PixelHistograms,
     mixture: Mixture,
@@ -272,11 +302,14 @@ def _bias_offsets(
     weights = histograms.weighted_sums(window)
     positions = centre + histograms.weighted_sums(moments) / np.maximum(weights, 0.5)
     if mixture.gain:
-        # The foot of the tail pulls the peak up, the more so the brighter the pixel.
+        # The foot of a pixel's own tail pulls its peak up, and so does its neighbour's smear.
         levels = [replace(mixture, background_electrons=n) for n in np.linspace(0, 3, 13)]
         fractions = [level.probabilities(histograms.edges)[in_tail].sum() for level in levels]
-        pulls = [_peak_position(histograms, level, window) - centre for level in levels]
-        positions -= np.interp(tail_events / histograms.frames, fractions, pulls)
+        both = np.array([_peak_position(histograms, level, window) for level in levels])
+        own = [_peak_position(histograms, replace(level, smear=0.0), window) for level in levels]
+        seen = tail_events / histograms.frames
+        positions -= np.interp(seen, fractions, own) - centre
+        positions[:, 1:] -= np.interp(seen[:, :-1], fractions, both - own)
 
     probabilities = mixture.probabilities(histograms.edges)
     spread = np.sqrt(

@@ -48,7 +48,8 @@ def find_pair_peak(image: SumImage) -> PairPeak | None:
     significance, position, width = max(searches)
     trials = reached.sum() * len(SEARCH_WIDTHS_BINS)
     needed = max(MIN_SIGNIFICANCE, -special.ndtri(FALSE_ALARM_PROBABILITY / trials))
-    if significance < needed or excess[position] < HILL_UNCERTAINTY * hill[position]:
+    nearby = tuple(slice(max(middle - 2, 0), middle + 3) for middle in position)
+    if significance < needed or excess[position] < HILL_UNCERTAINTY * hill[nearby].max():
         return None
     weights = reached / (scatter * np.maximum(image.errors, floor)) ** 2
     return _measure(excess, weights, shapes * scatter, position, width, significance)
@@ -62,7 +63,7 @@ def peak_profile(offsets_bins: NDArray, width_bins: float) -> NDArray[np.float64
 
 
 def _hill_shapes(image: SumImage, weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The shapes that a change of brightness from shot to shot can give, orthonormal under weights."""
+    """The shapes that flicker can give, orthonormal under the weights."""
     if image.mean is None or image.common_mode is None:
         return np.zeros((*weights.shape, 1))
     working = ((image.mean > 0) & (image.mean < 1)).astype(float)
@@ -79,7 +80,7 @@ def _hill_shapes(image: SumImage, weights: NDArray[np.float64]) -> NDArray[np.fl
     )
     shapes /= np.maximum(np.abs(shapes).max(axis=(0, 1)), 1e-12)
     powers, mixtures = np.linalg.eigh(
-        np.tensordot(shapes * weights[..., None], shapes, [(0, 1)] * 2)
+        np.tensordot(shapes * weights[..., None], shapes, ((0, 1), (0, 1)))
     )
     distinct = powers > 1e-10 * powers[-1]
     return shapes @ (mixtures[:, distinct] / np.sqrt(powers[distinct]))
@@ -135,7 +136,7 @@ def _measure(
     inside = without_peak[patch]
     # Outside the patch the problem is linear, so a few rows stand for all of those bins.
     without_peak[patch] = 0
-    outside = np.linalg.qr(without_peak.reshape(roots.size, -1), mode="r")
+    outside = np.asarray(np.linalg.qr(without_peak.reshape(roots.size, -1), mode="r"))
     down, across = rows - position[0], columns - position[1]
 
     def residuals(parameters: NDArray[np.float64]) -> NDArray[np.float64]:

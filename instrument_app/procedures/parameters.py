@@ -166,6 +166,32 @@ class ClassifyParameters(Compute):
     """The measurement's own folder. By default a new one under ./runs."""
 
 
+class AnalyzeParameters(Table):
+    file: Path
+    """The frames: TIFF, FITS, NumPy, HDF5, SIF or SPE, or a folder of such files."""
+    dark: Path | None = None
+    """Dark frames at the same settings. Without them, FILE is itself fitted as dark frames."""
+    threshold_sigmas: float = Field(3.0, ge=1, le=10)
+    """A click is a count this many read-noise widths above the bias."""
+    region: Annotated[tuple[int, ...], BeforeValidator(_split_commas)] = ()
+    """Analyse only TOP,LEFT,ROWS,COLUMNS of each frame. By default all of it."""
+    dataset: str | None = None
+    """Which array of FILE, where an HDF5, FITS or .npz file has several."""
+    dark_dataset: str | None = None
+    """Which array of the dark file. By default the same as --dataset."""
+    out: Path | None = None
+    """The folder for the report and the arrays. By default a new one under ./runs."""
+
+    @model_validator(mode="after")
+    def _options_go_together(self) -> Self:
+        region = self.region
+        if region and (len(region) != 4 or min(region) < 0 or 0 in region[2:]):
+            raise ValueError("--region takes TOP,LEFT,ROWS,COLUMNS, such as 20,20,23,23")
+        if self.dark_dataset is not None and self.dark is None:
+            raise ValueError("--dark-dataset needs --dark, which may name the same file")
+        return self
+
+
 class ExportParameters(Table):
     run: Path
     """The run's folder."""

@@ -1,6 +1,8 @@
-"""Frames with known answers, drawn without any of the code under test."""
+"""Frames with known answers, drawn by plain NumPy."""
 
 import numpy as np
+
+from instrument_app.analysis.clicks import ClickStatistics
 
 
 def emccd_counts(rng, electrons, bias=500.0, read_noise=10.0, gain=200.0, smear=0.0):
@@ -29,3 +31,9 @@ def flickering_clicks(rng, brightness, light, background=0.1):
     """Independent clicks, but for a `brightness` that changes from shot to shot."""
     electrons = background + brightness[:, None, None] * light
     return rng.random(electrons.shape) > np.exp(-electrons)
+
+
+def counted(clicks, covariance=True):
+    statistics = ClickStatistics(clicks.shape[1:], covariance)
+    statistics.add(clicks)
+    return statistics

@@ -1,0 +1,108 @@
+"""Choosing the reader for a file or a folder, and turning its failures into advice."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from natsort import natsorted, ns
+from numpy.typing import NDArray
+
+from instrument_app.analysis.readers import arrays, vendors
+from instrument_app.analysis.readers.stack import Stack, joined, truncated_error
+from instrument_app.errors import InputError
+
+SUFFIXES = {
+    "TIFF": (".tif", ".tiff", ".btf", ".tf8"),
+    "FITS": (".fits", ".fit", ".fts", ".fz"),
+    "NumPy": (".npy", ".npz"),
+    "HDF5": (".h5", ".hdf5", ".hdf", ".nxs"),
+    "SIF": (".sif",),
+    "SPE": (".spe",),
+}
+_FORMAT_OF = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
+_KNOWN = ", ".join(f"{name} ({suffixes[0]})" for name, suffixes in SUFFIXES.items())
+
+
+def open_stack(path: Path, dataset: str | None = None) -> Stack:
+    """A file, or a folder's files in natural order. `dataset` names one of a file's arrays."""
+    return _open_folder(path, dataset) if path.is_dir() else _open_file(path, dataset)
+
+
+def _open_folder(folder: Path, dataset: str | None) -> Stack:
+    with _explained(folder, "a folder"):
+        visible = (file for file in folder.iterdir() if not file.name.startswith("."))
+        files = natsorted(visible, key=lambda file: file.stem, alg=ns.IGNORECASE)
+    formats = {file: _FORMAT_OF.get(file.suffix.lower()) for file in files if file.is_file()}
+    common = Counter(filter(None, formats.values())).most_common(2)
+    if not common:
+        raise InputError(f"{folder} holds no frames. Name a folder with files of one of: {_KNOWN}.")
+    if len(common) == 2 and common[0][1] == common[1][1]:
+        raise InputError(
+            f"{folder} holds both {common[0][0]} and {common[1][0]} files. Name one file, or keep "
+            "one format in the folder."
+        )
+    chosen = {file: _open_file(file, dataset) for file in formats if formats[file] == common[0][0]}
+    stack = joined([(str(file), part) for file, part in chosen.items()])
+    notes = []
+    if others := [file.name for file in files if file not in chosen]:
+        rest = f" and {len(others) - 5} more" if len(others) > 5 else ""
+        notes.append(f"Passed over in {folder}: {', '.join(others[:5])}{rest}.")
+    if stack.shape[0] > len(chosen) > 1:
+        notes.append(f"The {len(chosen)} stacks in {folder} were joined, as one measurement.")
+    return replace(stack, notes=tuple(notes))
+
+
+def _open_file(path: Path, dataset: str | None) -> Stack:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the name.")
+    kind = _FORMAT_OF.get(path.suffix.lower())
+    if kind is None:
+        raise InputError(f"{path} is not of a known format. Save raw frames as one of: {_KNOWN}.")
+    with _explained(path, kind):
+        stack = _read(path, kind, dataset)
+
+    def batches() -> Iterator[NDArray]:
+        with _explained(path, kind):
+            for batch in stack.batches():
+                if batch.dtype.kind == "f" and not np.isfinite(batch).all():
+                    raise InputError(f"{path} holds NaN or infinite values. Save raw counts.")
+                yield batch
+
+    return replace(stack, batches=batches)
+
+
+def _read(path: Path, kind: str, dataset: str | None) -> Stack:
+    if not path.stat().st_size:
+        raise truncated_error(path, "it is empty")
+    if kind == "HDF5":
+        return arrays.read_hdf5(path, dataset)
+    if kind == "FITS":
+        return arrays.read_fits(path, dataset)
+    if path.suffix.lower() == ".npz":
+        return arrays.read_npz(path, dataset)
+    if kind == "TIFF":
+        from instrument_app.analysis.readers.tiff import read_tiff
+
+        return read_tiff(path)
+    return {"NumPy": arrays.read_npy, "SIF": vendors.read_sif, "SPE": vendors.read_spe}[kind](path)
+
+
+@contextmanager
+def _explained(path: Path, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ImportError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise InputError(
+            f"Cannot open {path}: {error.strerror}. Close it in other programs, and check that "
+            "you may read it."
+        ) from error
+    # Six libraries meet a damaged file with nearly every exception there is.
+    except Exception as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not {kind} ({error}). Copy or save it again."
+        ) from error

@@ -1,0 +1,155 @@
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from astropy.io import fits
+
+from instrument_app.analysis.readers import open_stack
+from instrument_app.analysis.readers import stack as stack_module
+from instrument_app.errors import InputError
+
+DATA = Path(__file__).parents[4] / "shared" / "data"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public test data in ../shared")
+FRAMES = np.random.default_rng(0).integers(0, 65536, (12, 20, 30), dtype=np.uint16)
+
+
+def write_hdf5(path, frames):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("entry/data", data=frames, compression="gzip")
+        file["entry/times"] = np.arange(len(frames))
+
+
+def write_appended(path, frames):
+    for frame in frames:
+        tifffile.imwrite(path, frame, append=True)
+
+
+def write_pages(path, frames):
+    with tifffile.TiffWriter(path) as tiff:
+        for frame in frames:
+            tiff.write(frame, metadata=None, contiguous=False)
+
+
+WRITERS = {
+    "plain.tif": tifffile.imwrite,
+    "UPPER CASE é.TIFF": tifffile.imwrite,
+    "appended.tif": write_appended,
+    "pages.tif": write_pages,
+    "lzw.tif": lambda path, frames: tifffile.imwrite(path, frames, compression="lzw"),
+    "big.tif": lambda path, frames: tifffile.imwrite(path, frames, bigtiff=True, byteorder=">"),
+    "imagej.tif": lambda path, frames: tifffile.imwrite(path, frames, imagej=True),
+    "one_page.tif": lambda path, frames: tifffile.imwrite(path, frames, imagej=True, truncate=True),
+    "a.ome.tif": lambda path, frames: tifffile.imwrite(path, frames, metadata={"axes": "TYX"}),
+    "a.npy": np.save,
+    "fortran.npy": lambda path, frames: np.save(path, np.asfortranarray(frames)),
+    "one_channel.npy": lambda path, frames: np.save(path, frames[:, None].astype(">f4")),
+    "a.npz": np.savez_compressed,
+    "a.h5": write_hdf5,
+    "leading_axis.h5": lambda path, frames: write_hdf5(path, frames[None]),
+    "a.fits": fits.writeto,
+    "a.fits.fz": lambda path, frames: fits.CompImageHDU(frames).writeto(path),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(stack_module, "BATCH_PIXELS", 5 * FRAMES[0].size)
+
+
+def read(path, dataset=None):
+    stack = open_stack(path, dataset)
+    frames = np.concatenate(list(stack.batches()))
+    assert frames.shape == stack.shape
+    return frames
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_frames_in_small_batches(tmp_path, name):
+    WRITERS[name](tmp_path / name, FRAMES)
+    assert np.array_equal(read(tmp_path / name), FRAMES)
+    assert max(map(len, open_stack(tmp_path / name).batches())) == 5
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_cut_file_is_never_read_as_a_shorter_one(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path, FRAMES)
+    content = path.read_bytes()
+    for share in (0, 0.003, 0.3, 0.6, 0.8):
+        path.write_bytes(content[: int(share * len(content))])
+        with pytest.raises(InputError, match="truncated"):
+            read(path)
+
+
+def test_folder_is_read_in_natural_order_past_stray_files(tmp_path):
+    for number, frame in enumerate(FRAMES):
+        tifffile.imwrite(tmp_path / (f"f{number}.tif" if number % 2 else f"F{number}.TIF"), frame)
+    for stray in ("._f1.tif", "Thumbs.db", "notes.txt"):
+        (tmp_path / stray).write_text("not frames")
+    assert np.array_equal(read(tmp_path), FRAMES)
+    assert "notes.txt, Thumbs.db" in open_stack(tmp_path).notes[0]
+    tifffile.imwrite(tmp_path / "preview.tif", FRAMES[0, :8])
+    with pytest.raises(InputError, match=r"preview\.tif has frames of 8×30"):
+        open_stack(tmp_path)
+
+
+def test_several_datasets_need_a_choice(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["dark"], file["run/light"] = FRAMES[:4], FRAMES
+    with pytest.raises(InputError, match=r"--dataset.*run/light \(12×20×30\)"):
+        open_stack(tmp_path / "a.h5")
+    assert np.array_equal(read(tmp_path / "a.h5", "/Run/Light"), FRAMES)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.zeros((8, 8, 3), np.uint8), "colour"),
+        (np.zeros((5, 2, 8, 8)), "channels"),
+        (np.zeros(8), "no frames"),
+        (np.zeros((0, 8, 8)), "no frames"),
+        (np.full((2, 8, 8), np.nan), "NaN"),
+        (np.zeros((2, 8, 8), complex), "not counts"),
+        (np.zeros((2049, 2048), bool), "limit"),
+        (np.array([[{}]]), "objects"),
+    ],
+)
+def test_arrays_that_are_not_frames_are_refused(tmp_path, array, cause):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "a.npy")
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "shape", "total"),
+    [
+        ("emccd/proem_bias.spe", (5, 127, 162), 61799099),
+        ("formats/stuck.tif", (5, 512, 512), 656438033),
+        ("formats/spestack_test.spe", (5, 128, 128), 17537608),
+        ("formats/100x-gain_level-01.tif", (5000, 3, 3), 46578642),
+        ("formats/time-series.ome.tif", (7, 167, 439), 24387471),
+        ("formats/cube.fits", (2, 3, 6), 630),
+        ("formats/test.sif", (1, 256, 256), 116626086),
+        ("formats/measurement.sif", (20, 1, 1024), 28521276),
+    ],
+)
+def test_files_from_other_software(tmp_path, name, shape, total):
+    frames = read(DATA / name)
+    assert (frames.shape, frames.sum(dtype=float)) == (shape, total)
+    cut = shutil.copyfile(DATA / name, tmp_path / Path(name).name)
+    for length in (cut.stat().st_size // 2, 100):
+        cut.write_bytes(cut.read_bytes()[:length])
+        with pytest.raises(InputError, match="truncated"):
+            read(cut)
+
+
+@needs_data
+def test_fits_and_spe_agree_and_colour_is_refused():
+    first = read(DATA / "emccd/proem_bias_frame1.fits")
+    assert np.array_equal(first, read(DATA / "emccd/proem_bias.spe")[:1])
+    with pytest.raises(InputError, match="colour"):
+        open_stack(DATA / "formats/BigTIFFMotorola.tif")
