@@ -47,8 +47,6 @@ class ClickStatistics:
                 "64×64. Choose a smaller region, or ask for the sum-coordinate image alone."
             )
         self.shots = 0
-        self._clicks = np.zeros(shape, np.int64)
-        self._clicks_by_total = np.zeros(shape, np.int64)  # each click weighs its shot's total
         self._pairs = _Coincidences(self.shape) if covariance else _Spectra(self.shape)
         block_shots = COVARIANCE_BLOCK_SHOTS if covariance else max(1, FFT_BLOCK_PIXELS // pixels)
         self._block = np.empty((block_shots, *shape), bool)
@@ -69,7 +67,7 @@ class ClickStatistics:
     def mean(self) -> NDArray[np.float64]:
         """Each pixel's click probability."""
         self._prepare(min_shots=1)
-        return self._clicks / self.shots
+        return self._pairs.clicks / self.shots
 
     @property
     def clicks_per_shot(self) -> float:
@@ -102,7 +100,8 @@ class ClickStatistics:
         return replace(self._pairs.sum_image(mean, self.shots), mean=mean, common_mode=common_mode)
 
     def _covariance_with_total(self) -> NDArray[np.float64]:
-        return (self._clicks_by_total - self._clicks * self.clicks_per_shot) / (self.shots - 1)
+        by_chance = self._pairs.clicks * self.clicks_per_shot
+        return (self._pairs.clicks_by_total - by_chance) / (self.shots - 1)
 
     def _coincidences(self) -> NDArray[np.int64]:
         if not isinstance(self._pairs, _Coincidences):
@@ -118,11 +117,7 @@ class ClickStatistics:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        block = self._block[: self._waiting].view(np.uint8)
-        self._clicks += block.sum(axis=0, dtype=np.uint16)
-        totals = block.sum(axis=(1, 2), dtype=np.uint32)
-        self._clicks_by_total += np.einsum("s,src->rc", totals, block)
-        self._pairs.add(block)
+        self._pairs.add(self._block[: self._waiting].view(np.uint8))
         self._waiting = 0
 
 
@@ -131,6 +126,13 @@ class _Coincidences:
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.counts = np.zeros((shape[0] * shape[1],) * 2, np.int64)
+        self.clicks = self.counts.diagonal().reshape(shape)  # a view, so it follows the counts
+
+    @property
+    def clicks_by_total(self) -> NDArray[np.int64]:
+        """Each pixel's clicks, each weighted by its shot's total."""
+        with_all = self.counts.sum(axis=0) + self.counts.sum(axis=1)
+        return with_all.reshape(self.clicks.shape) - self.clicks
 
     def add(self, block: NDArray[np.uint8]) -> None:
         add_coincidences(block.reshape(len(block), -1), self.counts)
@@ -145,11 +147,16 @@ class _Spectra:
     """The sum of each shot's convolution with itself, kept as its Fourier transform."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
+        self.clicks = np.zeros(shape, np.int64)
+        self.clicks_by_total = np.zeros(shape, np.int64)
         self._padded = fft_shape(shape)
         self._squares = np.zeros((self._padded[0], self._padded[1] // 2 + 1), complex)
         self._near = near_products(np.zeros(shape), np.zeros(shape))
 
     def add(self, block: NDArray[np.uint8]) -> None:
+        self.clicks += block.sum(axis=0, dtype=np.uint32)
+        totals = block.sum(axis=(1, 2), dtype=np.uint32)
+        self.clicks_by_total += np.einsum("s,src->rc", totals, block)
         # One axis at a time, so that the rows of padding are never transformed.
         along_rows = fft.rfft(block.astype(np.float32), self._padded[1], axis=2)
         spectra = fft.fft(along_rows, self._padded[0], axis=1, overwrite_x=True)

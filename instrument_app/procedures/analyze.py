@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from drivers.camera import Region
 from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
+from instrument_app.analysis.cosmic_rays import cosmic_ray_mask
 from instrument_app.analysis.dark import DarkFit, DarkStatistics, threshold_map
 from instrument_app.analysis.dark_notes import dark_notes, mismatch_notes
 from instrument_app.analysis.pairs import find_pair_peak
@@ -146,10 +147,15 @@ def _count(frames: _Reading, fit: DarkFit | None, sigmas: float, findings: _Find
         return
     thresholds = threshold_map(fit, sigmas)
     clicks = ClickStatistics(frames.region.shape, thresholds.size <= MAX_COVARIANCE_PIXELS)
+    struck_frames = 0
     for counts in frames:
         if not clicks.shots:
             findings.notes += mismatch_notes(fit, counts)
-        clicks.add(counts > thresholds)
+        rays = cosmic_ray_mask(counts, fit)
+        struck_frames += int(rays.any(axis=(1, 2)).sum())
+        clicks.add((counts > thresholds) & ~rays)
+    if struck_frames:
+        findings.notes.append(f"Cosmic rays were left out of the clicks of {struck_frames} frames.")
     findings.result["clicks_per_shot"] = clicks.clicks_per_shot
     findings.arrays["mean"] = clicks.mean
     if clicks.shots < 2:

@@ -12,6 +12,7 @@ from instrument_app.report.panels import image_panel, panel_grid
 
 MARK_COLOUR = "#d62728"
 ZOOM_BINS = 8
+PAIR_UNIT = "pairs a shot"
 SUM_LABELS = ("sum of columns (pixels)", "sum of rows (pixels)")
 
 
@@ -43,31 +44,32 @@ def clicks_figure(
     count = 2 + (peak is not None) + (pair_rates is not None)
     figure, panels = panel_grid(2, 2) if count == 4 else panel_grid(count)
     image_panel(panels[0], mean, "Mean image", "clicks a shot")
-    unit = "pairs a shot"
     title = "Sum-coordinate image" if peak else "Sum-coordinate image: no peak"
-    image_panel(panels[1], sum_image.values, title, unit, signed=True, labels=SUM_LABELS)
+    _draw_faint(panels[1], sum_image.values, title, SUM_LABELS)
     if peak is not None:
         panels[0].plot(peak.centre[1], peak.centre[0], "+", color=MARK_COLOUR, markersize=12)
         panels[0].set_title("Mean image and axis (+)")
+        panels[1].plot(
+            2 * peak.centre[1], 2 * peak.centre[0], "ko", fillstyle="none", markersize=22
+        )
         top, left = (max(round(2 * axis) - ZOOM_BINS, 0) for axis in peak.centre)
         near = sum_image.values[top : top + 2 * ZOOM_BINS + 1, left : left + 2 * ZOOM_BINS + 1]
         title = f"Pair peak, {peak.significance:.0f}σ"
         image_panel(
-            panels[2], near, title, unit, signed=True, labels=SUM_LABELS, origin=(top, left)
+            panels[2], near, title, PAIR_UNIT, signed=True, labels=SUM_LABELS, origin=(top, left)
         )
     if pair_rates is not None:
         labels = ("pixel j, row by row", "pixel i, row by row")
-        reach = float(np.quantile(np.abs(pair_rates), 0.999)) or 1.0
-        image_panel(
-            panels[-1],
-            pair_rates,
-            "Pair rates",
-            unit,
-            signed=True,
-            limits=(-reach, reach),
-            labels=labels,
-        )
+        _draw_faint(panels[-1], pair_rates, "Pair rates", labels)
     return figure
+
+
+def _draw_faint(
+    axes: Axes, rates: NDArray[np.float64], title: str, labels: tuple[str, str]
+) -> None:
+    """The few largest values go off the scale, so that the rest can be seen."""
+    reach = float(np.quantile(np.abs(rates), 0.998)) or 1.0
+    image_panel(axes, rates, title, PAIR_UNIT, signed=True, limits=(-reach, reach), labels=labels)
 
 
 def _draw_histogram(axes: Axes, fit: DarkFit) -> None:
@@ -84,7 +86,7 @@ def _draw_histogram(axes: Axes, fit: DarkFit) -> None:
     axes.set(
         title="Dark counts",
         xlabel="counts",
-        ylabel="samples a count",
+        ylabel="samples in a one-count bin",
         xlim=(fit.bias - margin, fit.bias + margin + 7 * (fit.gain or 0)),
     )
     shown = density[counts[seen] < axes.get_xlim()[1]]

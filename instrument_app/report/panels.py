@@ -47,5 +47,8 @@ def image_panel(
     axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.figure.colorbar(drawn, ax=axes, label=unit, shrink=0.85)
+    clipped = limits is not None and (values > limits[1]).any()
+    axes.figure.colorbar(
+        drawn, ax=axes, label=unit, shrink=0.85, extend="max" if clipped else "neither"
+    )
     return drawn

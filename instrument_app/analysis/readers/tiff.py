@@ -20,11 +20,16 @@ from instrument_app.analysis.readers.stack import (
     truncated_error,
     uncompressed_stack,
 )
+from instrument_app.errors import InputError
 
 
 def read_tiff(path: Path) -> Stack:
     with _complaints_as_errors(path), _opened(path) as tiff:
         len(tiff.pages)  # walks the chain of pages, which is where a cut shows
+        if tiff.is_ome and len(tiff.series) > 1:
+            raise InputError(
+                f"{path} holds {len(tiff.series)} separate images. Export one of them."
+            )
         parts = [
             (f"series {number + 1} of {path}", _series_stack(path, series))
             for number, series in enumerate(tiff.series)

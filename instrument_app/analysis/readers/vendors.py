@@ -39,10 +39,8 @@ def read_spe(path: Path) -> Stack:
     import imageio.v3 as iio
     from imageio.plugins.spe import SpePlugin
 
-    with (
-        path.open("rb") as file,
-        iio.imopen(file, "r", plugin=SpePlugin, check_filesize=False) as spe,
-    ):
+    with path.open("rb") as file:
+        spe: Any = iio.imopen(file, "r", plugin=SpePlugin, check_filesize=False)
         layout = spe.properties(index=...)
         footer = spe.metadata(sdt_control=False).get("__xml")
     shape = stack_shape(path, layout.shape, layout.dtype)

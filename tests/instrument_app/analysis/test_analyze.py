@@ -47,6 +47,18 @@ def test_clicks_and_pairs_with_dark_frames(region):
         assert arrays["mean"][()].sum() == pytest.approx(result["clicks_per_shot"])
 
 
+def test_cosmic_rays_among_sparse_clicks_are_no_pairs():
+    rng = np.random.default_rng(1)
+    electrons = rng.poisson(0.003, (1000, 40, 40))
+    for frame, row, column in rng.integers(30, size=(20, 3)) * (30, 1, 1):
+        electrons[frame, row : row + 6, column : column + 2] += 300
+    np.save("rays.npy", emccd_counts(rng, electrons))
+    result = analyzed("rays.npy", dark="rays.npy")
+    assert result["pair_centre"] is None
+    assert result["gain"] == pytest.approx(200, rel=0.05)
+    assert any("Cosmic rays" in note for note in result["notes"])
+
+
 def test_one_frame_still_gives_its_clicks():
     light = save_stacks((40, 40), (20, 20), shots=1)
     result = analyzed("light.npy", dark="dark.npy")

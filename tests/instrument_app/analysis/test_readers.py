@@ -153,3 +153,30 @@ def test_fits_and_spe_agree_and_colour_is_refused():
     assert np.array_equal(first, read(DATA / "emccd/proem_bias.spe")[:1])
     with pytest.raises(InputError, match="colour"):
         open_stack(DATA / "formats/BigTIFFMotorola.tif")
+
+
+def test_a_set_of_ome_files_gives_each_frame_once(tmp_path):
+    planes = "".join(
+        f'<TiffData FirstT="{t}" IFD="0" PlaneCount="1">'
+        f'<UUID FileName="t{t}.ome.tif">urn:uuid:{t}</UUID></TiffData>'
+        for t in range(3)
+    )
+    for t in range(3):
+        description = (
+            '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
+            f'UUID="urn:uuid:{t}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" '
+            'Type="uint16" SizeX="30" SizeY="20" SizeC="1" SizeZ="1" SizeT="3">'
+            f"{planes}</Pixels></Image></OME>"
+        )
+        tifffile.imwrite(
+            tmp_path / f"t{t}.ome.tif", FRAMES[t], description=description, metadata=None
+        )
+    assert np.array_equal(read(tmp_path), FRAMES[:3])
+
+
+def test_ome_positions_are_not_joined(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
+        tiff.write(FRAMES)
+        tiff.write(FRAMES)
+    with pytest.raises(InputError, match="2 separate images"):
+        open_stack(tmp_path / "a.ome.tif")
