@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from drivers.device import Device
+from drivers.errors import RequestRefused
 
 EMPTY_SLOT = "empty"
 
@@ -25,3 +26,9 @@ class ObjectChanger(Device, Protocol):
 
     def move_to(self, slot: str, timeout_s: float) -> None:
         """Return once the slot is at rest in the beam. An unknown slot is refused."""
+
+
+def check_slot(slot: str, slots: Sequence[str]) -> None:
+    if slot not in slots:
+        some = ", ".join(slots[:8]) + (", …" if len(slots) > 8 else "")
+        raise RequestRefused(f"The changer has no slot {slot!r}. Use one of its slots: {some}.")

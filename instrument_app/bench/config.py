@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -124,15 +124,17 @@ class BenchConfig(Table):
     laser: LightTable
     reference: LightTable | None = None
     changer: DeviceTable | None = None
+    power_meter: DeviceTable | None = None
     optics: OpticsTable = OpticsTable()
     calibration: CalibrationTable = CalibrationTable()
-    conditions: dict[str, Condition] = {}
+    conditions: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")], Condition] = {}
     sim: SimTable = SimTable()
 
     @property
     def devices(self) -> dict[str, DeviceTable]:
         """The configured device tables, by name."""
-        return {name: table for name in DEVICE_TABLES if (table := getattr(self, name))}
+        names = (*DEVICE_TABLES, "power_meter")
+        return {name: table for name in names if (table := getattr(self, name))}
 
     @property
     def all_simulated(self) -> bool:
@@ -140,7 +142,7 @@ class BenchConfig(Table):
 
     def as_simulated(self) -> Self:
         """The same optics and settings, with a twin for every device."""
-        tables = self.model_dump()
+        tables = self.model_dump(exclude={"power_meter"})  # it has no twin
         for name in DEVICE_TABLES:
             table = self.devices.get(name)
             if table is None or table.driver != SIM_DRIVER:
@@ -167,9 +169,20 @@ def explain(error: ValidationError, prefix: str = "") -> str:
     return "; ".join(problems)
 
 
+def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    """A key named `folder`, `*_folder` or `*_file` is a path, relative to the configuration."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _anchor_paths(value, folder)
+        elif isinstance(value, str) and key.rpartition("_")[2] in ("file", "folder"):
+            table[key] = str(folder / Path(value).expanduser())
+
+
 def load_config(path: Path) -> BenchConfig:
     try:
-        return BenchConfig.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        _anchor_paths(tables, path.absolute().parent)
+        return BenchConfig.model_validate(tables)
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. `photoncat init` writes a configuration."

@@ -1,0 +1,44 @@
+"""The commands of one make of laser, without any policy."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from drivers.device import Identity
+from drivers.errors import DeviceError
+
+# No laser on this bench comes near it, so a larger reading is a reply to something else.
+MAX_PLAUSIBLE_W = 20.0
+
+
+class CommandRejected(DeviceError):
+    """The laser understood the line, and said no."""
+
+
+@dataclass(frozen=True)
+class HeadState:
+    emitting: bool
+    warming_up: bool
+    key_on: bool
+    interlock_closed: bool
+    fault: str | None
+
+
+class LaserHead(Protocol):
+    """Its methods run inside `TextLine.transact`, and are safe to repeat."""
+
+    identity: Identity
+    min_power_mw: float
+    rated_power_mw: float
+    start_advice: str  # what to try when emission does not start
+
+    def state(self) -> HeadState: ...
+
+    def setpoint_mw(self) -> float: ...
+
+    def measured_mw(self) -> float: ...
+
+    def set_setpoint(self, power_mw: float) -> None: ...
+
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Stages, rotation mounts and object changers."""

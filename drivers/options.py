@@ -1,0 +1,38 @@
+"""A driver, as the configuration sees it: a class of options that opens a device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from drivers.clock import Clock
+from drivers.device import Device
+
+
+@dataclass(frozen=True)
+class DriverContext:
+    """What a driver gets from the application, beside its own options."""
+
+    name: str  # the device's table in the configuration, for messages
+    clock: Clock
+    ask_operator: Callable[[str], None]  # shows a sentence, and returns once it is confirmed
+    slots: Sequence[str] = ()  # of the task in use
+    max_power_mw: float = 0.0  # a light source's ceiling
+    temperature_c: float = -80.0  # a camera's working temperature
+    allow_gain_above_300: bool = False
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class DriverOptions(Options):
+    """Checking the options touches no device and imports no vendor library; `open` does both."""
+
+    needs_operator: ClassVar[bool] = False
+
+    def open(self, context: DriverContext) -> Device:
+        raise NotImplementedError(f"{type(self).__name__} has no open method")
