@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import pytest
+
+
+def pytest_addoption(parser):
+    hardware = parser.getgroup("real devices")
+    hardware.addoption(
+        "--bench", type=Path, metavar="FILE", help="run the contracts on this bench.toml's devices"
+    )
+    hardware.addoption(
+        "--allow-light", action="store_true", help="with --bench: let the light sources emit"
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def photoncat_home(tmp_path_factory):
+    """Keeps the tests' calibrations and locks away from the user's."""
+    folder = tmp_path_factory.mktemp("photoncat-home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PHOTONCAT_HOME", str(folder))
+        yield folder
