@@ -16,17 +16,19 @@ from instrument_app.bench.config import OpticsTable
 from instrument_app.fitting import bench_model
 from instrument_app.fitting.bench_model import ABERRATIONS, GEOMETRY, MAPPING, PUMP, Values
 from sim_drivers.model.clicks import click_means
-from sim_drivers.model.pump import SlmMapping
+from sim_drivers.model.pump import ABERRATION_ORDERS, SlmMapping
 
 Built = TypeVar("Built")
 
 SUM_REACH_BINS = 9
 PUMP_WANDER = 0.015  # how much the pump's power may differ from one pattern to the next
 STEP_OF_RANGE = 2e-3
+MAX_STEPS = 20
 
 # How far each value may plausibly lie from where a fit starts. It is a weak prior, which keeps
 # what the data cannot tell from running away.
-ABSOLUTE_RANGES = dict.fromkeys(ABERRATIONS, 1.0) | {
+ABSOLUTE_RANGES = {
+    **{name: 2.5 ** (2 - sum(n)) for name, n in zip(ABERRATIONS, ABERRATION_ORDERS, strict=True)},
     "axis_row": 3.0,
     "axis_column": 3.0,
     "detuning_rad_per_um": 0.005,
@@ -77,8 +79,17 @@ class Setting:
 @dataclass(frozen=True)
 class ModelFit:
     values: dict[str, float]
-    errors: dict[str, float]
+    free: tuple[str, ...]
+    covariance: NDArray[np.float64]
     reduced_chi2: float
+
+    @property
+    def errors(self) -> dict[str, float]:
+        return dict(zip(self.free, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
+
+    def covariance_of(self, names: Sequence[str]) -> NDArray[np.float64]:
+        index = [self.free.index(name) for name in names]
+        return self.covariance[np.ix_(index, index)]
 
 
 class Comparison:
@@ -167,19 +178,25 @@ def fit_model(
     start: Values,
     free: Sequence[str],
     checkpoint: Callable[[], None] = lambda: None,
-    max_steps: int = 20,
+    known: NDArray[np.float64] | None = None,
 ) -> ModelFit:
+    """`known` is the covariance with which an earlier fit gave the first few of the free values."""
     comparison = Comparison(setting, observations, start)
     origin = np.array([start[name] for name in free])
     ranges = np.array(
         [ABSOLUTE_RANGES.get(name) or RELATIVE_RANGES[name] * start[name] for name in free]
     )
 
+    prior = np.eye(len(free))
+    if known is not None:
+        some = slice(len(known))
+        prior[some, some] = np.linalg.inv(np.linalg.cholesky(known)) * ranges[some]
+
     def values_at(steps: NDArray[np.float64]) -> dict[str, float]:
         return dict(start) | dict(zip(free, (origin + steps * ranges).tolist(), strict=True))
 
     def residuals(steps: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.concatenate([comparison.residuals(values_at(steps)), steps])
+        return np.concatenate([comparison.residuals(values_at(steps)), prior @ steps])
 
     def jacobian(steps: NDArray[np.float64]) -> NDArray[np.float64]:
         checkpoint()
@@ -192,12 +209,12 @@ def fit_model(
     start_steps = np.zeros(len(free))
     points = len(residuals(start_steps))
     best = least_squares(
-        residuals, start_steps, jacobian, (floor, np.inf), ftol=3 / points, max_nfev=max_steps
+        residuals, start_steps, jacobian, (floor, np.inf), ftol=3 / points, max_nfev=MAX_STEPS
     )
     reduced_chi2 = 2 * best.cost / (points - len(free))
-    variances = np.diag(np.linalg.inv(best.jac.T @ best.jac)) * max(reduced_chi2, 1)
-    errors = dict(zip(free, (np.sqrt(variances) * ranges).tolist(), strict=True))
-    return ModelFit(values_at(best.x), errors, reduced_chi2)
+    covariance = np.linalg.inv(best.jac.T @ best.jac) * np.outer(ranges, ranges)
+    reduced_chi2 = float(reduced_chi2)
+    return ModelFit(values_at(best.x), tuple(free), covariance * max(reduced_chi2, 1), reduced_chi2)
 
 
 def _bins_around(axis: float, pixels: int) -> slice:

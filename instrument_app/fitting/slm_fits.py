@@ -29,7 +29,7 @@ class Curve:
         variances, directions = np.linalg.eigh(self.covariance)
         steps = (directions * np.sqrt(np.abs(variances))).T
         changes = [quantity(self.parameters + step) - quantity(self.parameters) for step in steps]
-        return np.asarray(np.linalg.norm(changes, axis=0))
+        return np.asarray(np.linalg.norm(np.array(changes), axis=0))
 
 
 def fit_curve(

@@ -58,7 +58,7 @@ class PairOptics:
         )
 
     def pair_rates(self, spectrum: Tensor) -> Tensor:
-        """Pairs with one photon in each of two pixels: … × pixels × pixels, zero on the diagonal."""
+        """Pairs with a photon in each of two pixels: … × pixels × pixels, zero on the diagonal."""
         rows, columns = self.shape
         by_sum = torch.einsum(
             "...as,kbs->...abk",

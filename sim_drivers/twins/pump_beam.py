@@ -85,7 +85,7 @@ def _response_rad(truth: Truth) -> NDArray[np.float64]:
 
 def _wavefront_coefficients(truth: Truth, seed: int) -> NDArray[np.float64]:
     """Of Hermite polynomials in (row, column), with the stated rms over the beam."""
-    powers = np.arange(max(ORDER_STRENGTHS) + 1)
+    powers = range(max(ORDER_STRENGTHS) + 1)
     strengths = np.array([[ORDER_STRENGTHS.get(n + m, 0.0) for n in powers] for m in powers])
     weights = strengths * named_rng(seed, "wavefront").normal(size=strengths.shape)
     weights *= truth.aberration_rms_rad / np.linalg.norm(weights)
@@ -104,4 +104,5 @@ def _block_means(
             for within in range(block):
                 total += phasors[levels[row, column * block + within]]
             totals[row // block, column] += total
-    return totals / np.float32(block * block)
+    totals /= np.float32(block * block)
+    return totals

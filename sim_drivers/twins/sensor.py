@@ -42,7 +42,7 @@ class Sensor:
         rng = named_rng(seed, "sensor")
 
         def unbinned(image: NDArray[np.float64]) -> NDArray[np.float64]:
-            return np.kron(image, np.ones((drawn_binning, drawn_binning)))
+            return image.repeat(drawn_binning, axis=0).repeat(drawn_binning, axis=1)
 
         rows, columns = truth.sensor_pixels
         ramp = np.linspace(-1, 1, rows)[:, None] * rng.normal()

@@ -50,7 +50,7 @@ class World:
         self.before_change: Callable[[], None] = lambda: None
         self.power_mw: dict[Beam, float] = {"pump": 0.0, "reference": 0.0}
         self.levels: GreyLevels = np.zeros(self.truth.slm_shape, np.uint8)
-        self._previous_levels = self.levels
+        self._previous_levels: GreyLevels = self.levels
         self._shown_ns = clock.now_ns()
         self._emissions: dict[str, Emission] = {}
         self._turn_rad = 0.0

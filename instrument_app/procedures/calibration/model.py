@@ -31,7 +31,8 @@ def calibrate_model(calibrated: CalibratedBench) -> Calibration:
     setting = calibrated.fit_setting(
         calibrated.window, calibrated.working_power_mw, slm_mapping(found)
     )
-    fit = fit_model(setting, fitted, start, FREE, bench.checkpoint)
+    known = calibrated.calibrations["slm"].arrays["lasting_covariance"]
+    fit = fit_model(setting, fitted, start, FREE, bench.checkpoint, known)
 
     comparison = Comparison(setting, checked, fit.values)
     means, sums = comparison.predict(fit.values)

@@ -1,6 +1,7 @@
 """Each training and validation object's transmission. Test objects are never measured here."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
             "plate_mirrored": float(found.orientation >= 4),
             "median_chi2": float(np.median(found.reduced_chi2)),
         }
-    for index in np.flatnonzero(~is_registered):
+    for index in np.flatnonzero(~is_registered).tolist():
         passed = arrivals(mean_behind(index, MEASURED_FRAMES), background, MEASURED_FRAMES)
         transmissions[index] = (passed / light.clamp(min=1e-6).numpy()).clip(0, 1)
 
@@ -81,7 +82,8 @@ def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
     misfits = [objects[index].slot for index in designed if not is_registered[index]]
     opaque = [item.slot for item, t in zip(objects, transmissions, strict=True) if t.max() < 0.02]
     judgement = judge(
-        f"{is_registered.sum()} objects match their images, and {(~is_registered).sum()} were measured.",
+        f"{values['registered']:.0f} objects match their images, and {values['measured']:.0f} "
+        "were measured.",
         (
             bool(misfits),
             "warning",
@@ -97,3 +99,12 @@ def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
         "is_registered": is_registered,
     }
     return Calibration(values=values, errors=errors, arrays=arrays, **judgement)
+
+
+def transmissions_of(
+    calibrated: CalibratedBench, task: Task, objects: Sequence[TaskObject]
+) -> torch.Tensor:
+    """objects × rows × columns, as calibrated."""
+    index_of = {item.slot: index for index, item in enumerate(measured_objects(task))}
+    transmissions = calibrated.calibrations["objects"].arrays["transmissions"]
+    return torch.tensor(transmissions[[index_of[item.slot] for item in objects]])

@@ -69,8 +69,8 @@ def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
         (
             abs(nonlinearity) > 0.03 + 3 * nonlinearity_error,
             "warning",
-            f"The light a milliwatt changes by {nonlinearity:+.0%} up to {top_mw:.3g} mW. Check the "
-            "laser's power calibration; runs correct the power from their reference frames.",
+            f"The light a milliwatt changes by {nonlinearity:+.0%} up to {top_mw:.3g} mW. Check "
+            "the laser's power calibration; runs correct the power from their reference frames.",
         ),
     )
     return Calibration(values=values, errors=value_errors, arrays=arrays, **judgement)

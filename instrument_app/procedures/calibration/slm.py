@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
 from drivers.changer import EMPTY_SLOT
@@ -14,7 +15,7 @@ from instrument_app.procedures.calibration import slm_panel
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.verdict import judge
 from instrument_app.storage.calibrations import Calibration
-from sim_drivers.model.pump import PumpGrid, hermite_modes, wavefront_rad
+from sim_drivers.model.pump import PumpGrid, SlmMapping, hermite_modes, wavefront_rad
 
 TILTS_PIXELS = 4 * np.array([(1.0, 0.0), (-1.0, 0.0), (0.0, 1.0), (0.0, -1.0)])
 TILT_FRAMES = 200
@@ -23,21 +24,28 @@ ROUNDS = 2
 FRAMES = (
     slm_panel.FRAMES + len(TILTS_PIXELS) * TILT_FRAMES + ROUNDS * 2 * PROBE_PAIRS * PROBE_FRAMES
 )
-FREE = (*GEOMETRY, *DETECTION, *MAPPING, "waist_um", "unmodulated", *ABERRATIONS)
-# A pump this flat has a Strehl ratio of 0.99, and correcting it would mostly add noise.
-FLAT_ENOUGH_RAD = 0.1
-PROBE_SIZES_RAD = torch.tensor([0.5] * 3 + [0.2] * 4 + [0.08] * 5)
+# What stays as it is from one day to the next, unlike the pump's brightness and the alignment.
+LASTING = (*MAPPING, "waist_um", "unmodulated", *ABERRATIONS)
+FREE = (*LASTING, *GEOMETRY, *DETECTION)
+# Correcting a wavefront that cannot be told from flat would only add noise.
+FLAT_WAVEFRONT_CHI2 = chdtri(len(ABERRATIONS), 1e-4)
+# Strong defocus and astigmatism spread the beam over the pair peak, which then maps its wavefront.
+PROBE_RMS_RAD = 1.6
+CURVATURES = 3
 PROBE_TILT_PIXELS = (2.0, 0.7)
 
 
 def probe_patterns(
     calibrated: CalibratedBench, around_rad: Tensor, pairs: int, rng: np.random.Generator
 ) -> list[Tensor]:
-    """Random tilts and aberrations, each with its opposite: between them they fix every sign."""
-    modes = hermite_modes(calibrated.grid.points_um, calibrated.optics.pump_waist_um)
+    """Random tilts and curvatures, each with its opposite: between them they fix every sign."""
+    modes = hermite_modes(calibrated.grid.points_um, calibrated.optics.pump_waist_um)[
+        ..., :CURVATURES
+    ]
     patterns = []
     for _ in range(pairs):
-        weights = PROBE_SIZES_RAD * torch.tensor(rng.normal(size=len(ABERRATIONS))).float()
+        weights = torch.tensor(rng.normal(size=CURVATURES)).float()
+        weights *= PROBE_RMS_RAD / weights.norm()
         tilt = bench_model.tilt_pattern(calibrated.optics, tuple(rng.normal(0, PROBE_TILT_PIXELS)))
         patterns += [around_rad + sign * (modes @ weights + tilt) for sign in (1, -1)]
     return patterns
@@ -50,25 +58,29 @@ def calibrate_slm(calibrated: CalibratedBench) -> Calibration:
         return Calibration(**vars(found), verdict="bad", advice=problem)
 
     values = _measure_mapping(calibrated, found)
+    renderer, placed_by = _renderer(calibrated, found, values), bench_model.slm_mapping(values)
+    setting = calibrated.fit_setting(calibrated.window, calibrated.working_power_mw, placed_by)
+    seen = []
     for _ in range(ROUNDS):
-        renderer = _renderer(calibrated, found, values)
-        patterns = probe_patterns(
-            calibrated, _flattening(calibrated.grid, values), PROBE_PAIRS, rng
-        )
-        seen = [calibrated.observe(renderer, pattern, PROBE_FRAMES) for pattern in patterns]
+        flat_rad = _flattening(calibrated.grid, values, placed_by)
+        for pattern in probe_patterns(calibrated, flat_rad, PROBE_PAIRS, rng):
+            seen.append(calibrated.observe(renderer, pattern, PROBE_FRAMES))
         calibrated.bench.darken()
-        mapping = bench_model.slm_mapping(values)
-        setting = calibrated.fit_setting(calibrated.window, calibrated.working_power_mw, mapping)
         fit = fit_model(setting, seen, values, FREE, calibrated.bench.checkpoint)
         values = fit.values
 
-    aberration_rad = float(np.linalg.norm([values[name] for name in ABERRATIONS]))
+    modes_rad = np.array([values[name] for name in ABERRATIONS])
+    is_flat = (
+        modes_rad @ np.linalg.solve(fit.covariance_of(ABERRATIONS), modes_rad) < FLAT_WAVEFRONT_CHI2
+    )
+    aberration_rad = float(np.linalg.norm(modes_rad))
     found.values |= values | {"wavefront_chi2": fit.reduced_chi2}
     found.errors |= fit.errors
     uncertain_rad = float(np.linalg.norm([fit.errors[name] for name in ABERRATIONS]))
     found.add("aberration_rms_rad", aberration_rad, uncertain_rad)
-    flattening_rad = _flattening(calibrated.grid, values) * (aberration_rad > FLAT_ENOUGH_RAD)
-    found.arrays["flattening_rad"] = flattening_rad.numpy()
+    flattening_rad = _flattening(calibrated.grid, values, bench_model.slm_mapping(values))
+    found.arrays["flattening_rad"] = flattening_rad.numpy() * (not is_flat)
+    found.arrays["lasting_covariance"] = fit.covariance_of(LASTING)
 
     panel = calibrated.bench.devices.slm.panel
     centre = np.array([values["slm_centre_row"], values["slm_centre_column"]])
@@ -127,7 +139,7 @@ def _measure_panel(
             "the pump meets it, and that the polarisation lies along the liquid crystal."
         )
     if not probe.measure_settling():
-        return "The light does not settle after a pattern changes. Check the SLM's link and its settle_s."
+        return "The light does not settle after a pattern changes. Check the SLM's link."
     probe.measure_response(rng)
     row, column, waist_pixels = probe.find_beam()
     found.values |= {
@@ -167,5 +179,6 @@ def _renderer(
     return PatternRenderer(panel, calibrated.grid, mapping, found.arrays["response_rad"])
 
 
-def _flattening(grid: PumpGrid, values: Values) -> Tensor:
-    return -wavefront_rad(grid.points_um, bench_model.pump(values))
+def _flattening(grid: PumpGrid, values: Values, placed_by: SlmMapping) -> Tensor:
+    points_um = bench_model.slm_mapping(values).to_crystal_um(placed_by.to_pixels(grid.points_um))
+    return -wavefront_rad(points_um, bench_model.pump(values))

@@ -110,7 +110,7 @@ class PanelProbe:
         self._darkest_depth = int(np.argmin(np.abs(response_rad - math.pi)))
 
     def find_beam(self) -> tuple[float, float, float]:
-        """Slide the grating's edge across the panel. Returns the centre and waist, in its pixels."""
+        """Slide the grating's edge across the panel. Returns centre and waist, in its pixels."""
         drawn_waist = self._calibrated.optics.pump_waist_um / self._um_per_pixel
         grating, curves = self._stripes(self._axis, self._darkest_depth), []
         for axis, (name, side) in enumerate(

@@ -1,7 +1,7 @@
 """Which steps there are, what each depends on, and when a stored one may be used again."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from instrument_app.errors import BenchError, InputError
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures.calibration import alignment, dark, model, objects, power, slm
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
-from instrument_app.procedures.context import Monitor
+from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.calibrations import Calibration, fingerprint, load_calibration
 from instrument_app.storage.files import home
 from instrument_app.storage.run import now
@@ -130,25 +130,30 @@ class Calibrator:
         has_devices = set(STEPS[name].devices) <= set(self._bench.devices.by_name)
         return has_devices and (name != "objects" or self._task is not None)
 
+    def refuse_impossible(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not self.is_possible(name):
+                lacking = "--objects and a [changer]" if name == "objects" else "a [reference]"
+                raise InputError(f"The {name} calibration needs {lacking} in bench.toml.")
+
     def ensure(
         self,
         names: Iterable[str],
         monitor: Monitor,
         *,
-        anew: bool = False,
+        anew: Collection[str] = (),
         on_result: Callable[[Calibration], None] = lambda calibration: None,
     ) -> CalibratedBench:
         """Take whatever is not fresh among these steps and those that they need.
 
-        With `anew`, the named steps are taken in any case. Publishes `calibration`.
+        Steps in `anew` are taken in any case. Publishes `calibration`.
         """
-        names = list(names)
         statuses: dict[str, Status] = {}
         usable: dict[str, Calibration] = {}
         for name in with_prerequisites(names):
             status = self._status(name, statuses)
             calibration = status.calibration
-            if calibration is None or status.state != "fresh" or (anew and name in names):
+            if calibration is None or status.state != "fresh" or name in anew:
                 if status.state == "stale":
                     monitor.note(
                         f"The {name} calibration is stale ({status.reason}): taking it anew."
@@ -200,13 +205,6 @@ class Calibrator:
 
     def _take(self, name: str, usable: Mapping[str, Calibration], monitor: Monitor) -> Calibration:
         bench, step = self._bench, STEPS[name]
-        if not self.is_possible(name):
-            lacking = (
-                "a task, given with --objects, and a [changer]"
-                if name == "objects"
-                else "a [reference]"
-            )
-            raise InputError(f"The {name} calibration needs {lacking} in bench.toml.")
         bench.settle_s = bench.devices.slm.panel.settle_s
         calibrated = CalibratedBench(
             bench, {need: usable[need] for need in with_prerequisites(step.needs)}

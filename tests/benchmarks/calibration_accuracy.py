@@ -1,0 +1,44 @@
+"""Calibrates flawed benches and prints the worst errors against their hidden truth.
+
+python -m tests.benchmarks.calibration_accuracy [FIRST_SEED [COUNT]]
+"""
+
+import os
+import sys
+import tempfile
+
+import numpy as np
+
+from instrument_app.bench.config import simulated_config
+from instrument_app.bench.connect import connect
+from instrument_app.procedures.calibration.steps import STEPS, Calibrator
+from instrument_app.procedures.monitor import Monitor
+from tests.support.truth import calibration_errors, gradient_cosine
+
+
+def measure(seed):
+    with connect(simulated_config(seed)) as bench:
+        calibrated = Calibrator(bench).ensure(set(STEPS) - {"objects"}, Monitor())
+        model, rng = calibrated.calibrations["model"].values, np.random.default_rng(seed)
+        return calibration_errors(calibrated) | {
+            "unseen_means_chi2": model["unseen_means_chi2"],
+            "unseen_sums_chi2": model["unseen_sums_chi2"],
+            "one_less_cosine_flat": 1 - gradient_cosine(calibrated, rng, random_pattern=False),
+            "one_less_cosine_random": 1 - gradient_cosine(calibrated, rng, random_pattern=True),
+            "frames": bench.cost.frames,
+            "bench_minutes": bench.cost.seconds / 60,
+            "warnings": sum(c.verdict != "good" for c in calibrated.calibrations.values()),
+        }
+
+
+def main(first_seed=100, count=10):
+    rows = [measure(seed) for seed in range(first_seed, first_seed + count)]
+    print(f"{'simulated, ' + str(count) + ' benches':28}{'median':>10}{'worst':>10}")
+    for name in rows[0]:
+        sizes = np.abs([row[name] for row in rows])
+        print(f"{name:28}{np.median(sizes):10.4g}{sizes.max():10.4g}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["PHOTONCAT_HOME"]:
+        main(*map(int, sys.argv[1:]))
