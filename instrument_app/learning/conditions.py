@@ -1,0 +1,31 @@
+"""The named conditions, and which of them a bench can run."""
+
+from collections.abc import Sequence
+
+from instrument_app.bench.config import BenchConfig, Condition
+from instrument_app.errors import InputError
+
+BUILT_IN = {
+    "conventional": Condition(source="coherent"),
+    "untrained": Condition(source="spdc"),
+    "cat": Condition(source="spdc", shaping="straight_through"),
+}
+DEFAULTS = ("conventional", "untrained", "cat")
+
+
+def choose_conditions(config: BenchConfig, names: Sequence[str]) -> dict[str, Condition]:
+    """Those named, or else the default ones for which the bench has the source."""
+    if taken := sorted(config.conditions.keys() & BUILT_IN.keys()):
+        raise InputError(f"[conditions.{taken[0]}] is built in. Give yours another name.")
+    known = BUILT_IN | config.conditions
+
+    def has_source(name: str) -> bool:
+        return known[name].source == "spdc" or config.reference is not None
+
+    chosen = [name.lower() for name in names] or list(filter(has_source, DEFAULTS))
+    for name in chosen:
+        if name not in known:
+            raise InputError(f"There is no condition {name!r}. Choose from {', '.join(known)}.")
+        if not has_source(name):
+            raise InputError(f"The condition {name!r} needs a [reference] in bench.toml.")
+    return {name: known[name] for name in chosen}

@@ -1,0 +1,90 @@
+"""How a budget of bench time is spent on visits to objects."""
+
+import math
+from dataclasses import dataclass
+
+from instrument_app.errors import InputError
+from instrument_app.learning.digital import SHOTS_A_STEP
+from instrument_app.learning.straight_through import SET_SHOTS
+
+DIGITAL_EPOCHS = 5  # for each SLM epoch
+MAX_CYCLES = 16
+SHAPED_SHARE = 0.7  # of the cycles; in the rest the pattern is frozen and its frames add up
+SLM_BATCH_OBJECTS = 10
+SLM_SHOTS, VALIDATION_SHOTS = 100, 100
+LEAST_SHOTS = 2 * SET_SHOTS
+SHOTS_LEARNT = 3_000_000
+QUICK_SHOTS_LEARNT = 300_000
+SHOTS_LEARNT_A_FRAME = 20  # more than this only learns the noise of the frames
+
+
+@dataclass(frozen=True)
+class Timing:
+    frame_s: float
+    change_s: float
+    settle_s: float
+    reference_s: float  # one reference measurement, with its object change
+    reference_interval_s: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A cycle is an SLM epoch, if it has one, a visit to every object, and five digital epochs."""
+
+    cycles: int
+    slm_cycles: range
+    slm_shots: int  # at each visit
+    collected_shots: int
+    validation_shots: int
+    steps_an_epoch: int
+    frames: int
+    bench_s: float
+
+
+def plan_training(
+    budget_s: float,
+    timing: Timing,
+    objects: int,
+    validation_objects: int,
+    shaped: bool,
+    quick: bool,
+) -> Plan:
+    """As many cycles as leave each visit at least as long as the object change that it costs."""
+
+    def with_cycles(cycles: int) -> Plan:
+        slm_cycles = range(1, 1 + shaped * min(round(SHAPED_SHARE * cycles), cycles - 1))
+        visits = cycles * (objects + validation_objects) + len(slm_cycles) * objects
+        # A reference is taken at intervals, with the first light, and after each SLM epoch.
+        references = budget_s / timing.reference_interval_s + 1 + len(slm_cycles)
+        settling = len(slm_cycles) * math.ceil(objects / SLM_BATCH_OBJECTS) + 2 * cycles
+        idle_s = (
+            visits * timing.change_s + references * timing.reference_s + settling * timing.settle_s
+        )
+        frames = (budget_s - idle_s) / timing.frame_s
+        even = max(int(frames / visits) // SET_SHOTS * SET_SHOTS, 0)
+        slm_shots, validation_shots = min(even, SLM_SHOTS), min(even, VALIDATION_SHOTS)
+        others = (
+            len(slm_cycles) * objects * slm_shots + cycles * validation_objects * validation_shots
+        )
+        collected = int((frames - others) / (cycles * objects))
+        total = others + cycles * objects * collected
+        learnt = min(QUICK_SHOTS_LEARNT if quick else SHOTS_LEARNT, SHOTS_LEARNT_A_FRAME * frames)
+        steps = math.ceil(learnt / (SHOTS_A_STEP * DIGITAL_EPOCHS * cycles))
+        bench_s = idle_s + total * timing.frame_s
+        return Plan(
+            cycles, slm_cycles, slm_shots, collected, validation_shots, steps, total, bench_s
+        )
+
+    plans = [with_cycles(cycles) for cycles in range(1 + shaped, MAX_CYCLES + 1)]
+    worthwhile = min(max(timing.change_s / timing.frame_s, LEAST_SHOTS), SLM_SHOTS)
+    if plans[0].slm_shots < LEAST_SHOTS:
+        visits = plans[0].cycles * (objects + validation_objects) + shaped * objects
+        least_s = visits * (timing.change_s + LEAST_SHOTS * timing.frame_s) + 3 * timing.reference_s
+        raise InputError(
+            f"{budget_s / 60:g} minutes are too few to visit {objects + validation_objects} "
+            f"objects. Give --bench-minutes {math.ceil(1.1 * least_s / 60)} or more."
+        )
+    return max(
+        [plans[0], *(plan for plan in plans if plan.slm_shots >= worthwhile)],
+        key=lambda plan: plan.cycles,
+    )

@@ -1,0 +1,51 @@
+"""The paper's SLM step: measured frames forward, the model's mean field backward."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from instrument_app.learning.pump_pattern import PumpPattern, step_within_ceiling
+from sim_drivers.model.clicks import click_means
+
+SET_SHOTS = 10
+CELL_RATE_RAD = 0.05
+TILT_RATE = 0.08
+CEILING_MARGIN = 1.1  # the penalty starts this far from the ceiling, so that steps slide along it
+
+
+class StraightThrough:
+    def __init__(
+        self, pattern: PumpPattern, background: Tensor, photons: float, least_yield: float
+    ) -> None:
+        self.pattern, self._background = pattern, background
+        self._photons, self._least_yield = photons, least_yield
+        self.optimiser = torch.optim.Adam(
+            [{"params": [pattern.cells_rad]}, {"params": [pattern.tilt]}]
+        )
+
+    def step(
+        self, decoder: nn.Module, clicks: Tensor, transmissions: Tensor, labels: Tensor, done: float
+    ) -> float:
+        """`clicks` is objects × shots × pixels, as measured under the present pattern.
+
+        `done` runs from 0 to 1 over all SLM epochs. Returns the loss.
+        """
+        detection, relative_yield = self.pattern.light(self._photons)
+        means = click_means(detection.arrivals(transmissions), self._background).flatten(1)
+        # The values stay the measured ones; the gradient passes as if sampling were the identity.
+        shots = clicks + (means - means.detach())[:, None]
+        sets_each = clicks.shape[1] // SET_SHOTS
+        sets = shots[:, : sets_each * SET_SHOTS].reshape(-1, SET_SHOTS, clicks.shape[2])
+        loss = cross_entropy(decoder(sets), labels.repeat_interleave(sets_each))
+        shortfall = (1 - relative_yield / (CEILING_MARGIN * self._least_yield)).relu()
+
+        self.optimiser.zero_grad()
+        (loss + 10 * shortfall.square()).backward(inputs=list(self.pattern.parameters()))
+        for group, rate in zip(
+            self.optimiser.param_groups, (CELL_RATE_RAD, TILT_RATE), strict=True
+        ):
+            group["lr"] = rate * math.cos(math.pi / 2 * done)
+        step_within_ceiling(self.pattern, self.optimiser, self._least_yield)
+        return loss.item()
