@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,7 +26,10 @@ from instrument_app.errors import BenchError, InputError
 
 log = logging.getLogger(__name__)
 
-LIGHT_TABLES: dict[Source, Literal["laser", "reference"]] = {"spdc": "laser", "coherent": "reference"}
+LIGHT_TABLES: dict[Source, Literal["laser", "reference"]] = {
+    "spdc": "laser",
+    "coherent": "reference",
+}
 BATCH_S = 0.03  # how long a frame may wait, in real time, before the guard sees it
 BATCH_BYTES = 32 * 2**20
 FRAME_PATIENCE_S = 5.0
@@ -111,7 +114,9 @@ class Bench:
     @property
     def whole_sensor(self) -> Region:
         rows, columns = self.devices.camera.sensor_shape
-        return Region(0, 0, rows // self.config.camera.binning, columns // self.config.camera.binning)
+        return Region(
+            0, 0, rows // self.config.camera.binning, columns // self.config.camera.binning
+        )
 
     def light(self, source: Source) -> LightSource:
         if source not in self.devices.lights:
@@ -242,7 +247,7 @@ class Bench:
 
     def stream(
         self, region: Region, frames: int | None, *, shutter_open: bool = True, settle: bool = True
-    ) -> Iterator[FrameBatch]:
+    ) -> Generator[FrameBatch, None, None]:
         """This many frames, or with None an endless stream. Lost frames are made up for."""
         camera, table = self.devices.camera, self.config.camera
         wanted = Readout(region, table.binning, table.frame_rate_hz)
@@ -317,7 +322,9 @@ class Bench:
             for gain in (*(step for step in GAIN_STEPS if step < table.em_gain), table.em_gain):
                 self.set_gain(gain)
                 counts = self.grab(self.whole_sensor, FIRST_LIGHT_FRAMES)
-                at_full_gain = steady_excess_counts(counts, dark_counts) * table.em_gain / max(gain, 1)
+                at_full_gain = (
+                    steady_excess_counts(counts, dark_counts) * table.em_gain / max(gain, 1)
+                )
                 if at_full_gain > table.bright_counts:
                     self.make_safe()
                     raise BenchError(

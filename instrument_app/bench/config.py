@@ -157,11 +157,13 @@ def simulated_config(seed: int = 0, flawless: bool = False) -> BenchConfig:
     return BenchConfig.model_validate(twins | {"sim": {"seed": seed, "flawless": flawless}})
 
 
-def explain(error: ValidationError, prefix: str = "") -> str:
+def explain(error: ValidationError, prefix: str = "", as_options: bool = False) -> str:
     """All that pydantic objects to, on one line."""
     problems = []
     for problem in error.errors():
         place = ".".join(filter(None, [prefix, *map(str, problem["loc"])]))
+        if as_options and place:
+            place = f"--{problem['loc'][0]}".replace("_", "-")
         reason = {"extra_forbidden": "unknown key; check its spelling", "missing": "missing"}.get(
             problem["type"], problem["msg"].removeprefix("Value error, ")
         )

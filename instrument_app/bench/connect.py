@@ -56,7 +56,9 @@ def connect(
     def open_device(name: str, table: DeviceTable, slots: tuple[str, ...] = ()) -> Any:
         if world and table.driver == SIM_DRIVER:
             return _twin(name, config, world)
-        return registry.open_device(name, table, clock=clock, ask_operator=ask_operator, slots=slots)
+        return registry.open_device(
+            name, table, clock=clock, ask_operator=ask_operator, slots=slots
+        )
 
     opened, problems = {}, []
     with ExitStack() as undo:
@@ -71,7 +73,9 @@ def connect(
         undo.pop_all()
 
     lights = {source: opened.pop(name) for source, name in LIGHT_TABLES.items() if name in opened}
-    devices = Devices(opened.pop("camera"), opened.pop("slm"), lights, opened.pop("changer", None), opened)
+    devices = Devices(
+        opened.pop("camera"), opened.pop("slm"), lights, opened.pop("changer", None), opened
+    )
 
     def load_objects(images: Images) -> None:
         if world and config.changer and config.changer.driver == SIM_DRIVER:

@@ -23,7 +23,7 @@ from instrument_app.storage.files import write_arrays
 from instrument_app.storage.run import Run, check_out_folder
 
 if TYPE_CHECKING:
-    from instrument_app.procedures.context import Monitor
+    from instrument_app.procedures.monitor import Monitor
 
 ARRAYS_NAME = "analysis.h5"
 MIN_FRAMES_FOR_PAIRS = 100

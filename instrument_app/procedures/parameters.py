@@ -39,19 +39,23 @@ class BenchChoice(Table):
     config: Path | None = None
     """The bench's configuration. Without --sim it is ./bench.toml by default."""
 
-    def resolve(self, seed: int = 0) -> BenchConfig:
-        if self.config is None and not self.sim and not DEFAULT_CONFIG.exists():
+    def resolve(self, seed: int = 0, stored: BenchConfig | None = None) -> BenchConfig:
+        """`stored` is the bench of an earlier run, which stands unless an option says otherwise."""
+        if self.config is None and stored:
+            config, sim = stored, stored.sim.model_dump()
+        elif self.config is None and self.sim:
+            config, sim = simulated_config(), {}
+        elif self.config is None and not DEFAULT_CONFIG.exists():
             raise InputError(
                 "There is no bench.toml here. Add --sim for the simulated bench, name a "
                 "configuration with --config, or write one with `photoncat init`."
             )
-        if self.config is None and self.sim:
-            config = simulated_config()
-            sim: dict[str, Any] = {}
         else:
             config = load_config(self.config or DEFAULT_CONFIG)
-            sim = config.sim.model_dump(exclude_unset=True)
-            config = config.as_simulated() if self.sim else config
+            sim = (stored.sim.model_dump() if stored else {}) | config.sim.model_dump(
+                exclude_unset=True
+            )
+        config = config.as_simulated() if self.sim else config
         if (self.flawless or self.bench_seed is not None) and not config.all_simulated:
             raise InputError("--flawless and --bench-seed choose a simulated bench. Add --sim.")
         sim["seed"] = sim.get("seed", seed) if self.bench_seed is None else self.bench_seed
@@ -75,16 +79,25 @@ class TaskChoice(Table):
     """Which shade of the images lets light through."""
 
 
-class CalibrateParameters(TaskChoice, Parameters):
-    steps: Names = ()
-    """Steps to take anew: dark, alignment, slm, model, objects, power, reference. By default all."""
+class CalibrationOptions(TaskChoice):
     objects: str = ""
     """The task whose objects are measured. The simulated bench has `shapes` by default."""
+    seed: Seed = 0
+    """With --sim: the default of --bench-seed."""
+    out: Path | None = None
+    """The folder for the report. By default a new one under ./runs."""
+
+
+class CalibrateParameters(CalibrationOptions):
+    steps: Names = ()
+    """Any of dark, alignment, slm, model, objects, power and reference. By default all."""
 
     @model_validator(mode="after")
     def _steps_exist(self) -> Self:
         if unknown := [step for step in self.steps if step.lower() not in CALIBRATION_STEPS]:
-            raise ValueError(f"{unknown[0]!r} is no step; choose from {', '.join(CALIBRATION_STEPS)}")
+            raise ValueError(
+                f"{unknown[0]!r} is no step; choose from {', '.join(CALIBRATION_STEPS)}"
+            )
         return self
 
 
@@ -120,7 +133,7 @@ class Compute(Table):
 
 class TrainParameters(Compute, TaskChoice, Parameters):
     condition: Names = ()
-    """conventional, untrained, cat, or one from bench.toml; repeats. By default all that the bench allows."""
+    """conventional, untrained, cat, or your own; repeats. By default all that the bench allows."""
     clicks: float = Field(162.0, gt=0)
     """Clicks a shot with untrained light and no object. All conditions get as many photons."""
     bench_minutes: float | None = Field(None, gt=0, le=14_400)
@@ -159,7 +172,7 @@ class ClassifyParameters(Compute):
     shots: int = Field(100, ge=1, le=2000)
     """How many shots to take."""
     slot: str | None = None
-    """First move this slot into the beam. By default the object there now; on the simulated bench, a test object chosen by --seed."""
+    """First move this slot into the beam. With --sim the default is a test object, by --seed."""
     seed: Seed = 0
     """Seeds the simulated noise."""
     out: Path | None = None

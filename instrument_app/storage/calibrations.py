@@ -36,7 +36,9 @@ class Calibration:
 
     @property
     def age_hours(self) -> float:
-        return (datetime.now().astimezone() - datetime.fromisoformat(self.taken)).total_seconds() / 3600
+        return (
+            datetime.now().astimezone() - datetime.fromisoformat(self.taken)
+        ).total_seconds() / 3600
 
     def save(self, path: Path) -> None:
         record = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "arrays"}
@@ -45,12 +47,7 @@ class Calibration:
 
 def load_calibration(path: Path) -> Calibration:
     record, arrays = read_arrays(path)
-    return Calibration(**record | {"cost": Cost(**record["cost"])}, arrays=arrays)
-
-
-def save_calibrations(folder: Path, calibrations: Mapping[str, Calibration]) -> None:
-    for step, calibration in calibrations.items():
-        calibration.save(folder / f"{step}.h5")
+    return Calibration(cost=Cost(**record.pop("cost")), arrays=arrays, **record)
 
 
 def load_calibrations(folder: Path) -> dict[str, Calibration]:

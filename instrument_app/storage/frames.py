@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -55,12 +55,10 @@ class FrameStream:
             raise InputError(f"{self.folder} holds no frames.")
         return Region(**read_arrays(segments[0], ())[0]["region"])
 
-    @property
-    def has_raw(self) -> bool:
-        return any("counts" in read_arrays(path, ("counts",))[1] for path in self.segments()[:1])
-
-    def blocks(self) -> NDArray[np.void]:
-        tables = [read_arrays(path, ("blocks",))[1]["blocks"] for path in self.segments()]
+    def blocks(self, segments: int | None = None) -> NDArray[np.void]:
+        """Of all segments, or of the first so many."""
+        paths = self.segments()[:segments]
+        tables = [read_arrays(path, ("blocks",))[1]["blocks"] for path in paths]
         return np.concatenate([np.empty(0, BLOCK), *tables])
 
     def last_state(self) -> dict[str, Any] | None:
@@ -103,7 +101,8 @@ class FrameWriter:
     """Appends to a stream. What it holds is written at least every SEGMENT_S, and on leaving."""
 
     def __init__(self, stream: FrameStream, region: Region, keep_raw: bool) -> None:
-        self.state: Mapping[str, Any] = {}
+        # Asked, as each segment is written, for what a resumed run needs to go on from there.
+        self.state: Callable[[], Mapping[str, Any]] = dict
         self._folder, self._region, self._keep_raw = stream.folder, region, keep_raw
         self._next_segment = len(stream.segments())
         self._begin_segment()
@@ -142,7 +141,7 @@ class FrameWriter:
         arrays = {"blocks": np.array(self._blocks, BLOCK), "clicks": np.concatenate(self._clicks)}
         if self._keep_raw:
             arrays["counts"] = np.concatenate(self._counts)
-        record = {"region": asdict(self._region), "slots": list(self._slots), "state": self.state}
+        record = {"region": asdict(self._region), "slots": list(self._slots), "state": self.state()}
         write_arrays(self._folder / f"{self._next_segment:08d}.h5", record, arrays)
         self._next_segment += 1
         self._begin_segment()

@@ -13,10 +13,13 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from instrument_app.errors import InputError, Stopped
-from instrument_app.storage.files import read_json, write_json
+from instrument_app.learning.tasks import Task
+from instrument_app.storage.files import Arrays, read_arrays, read_json, write_json
 from instrument_app.storage.frames import FrameStream
+from instrument_app.storage.tasks import load_stored_task, save_task
 
 RECORD_NAME = "run.json"
+TASK_NAME = "task.h5"
 DEFAULT_PARENT = Path("runs")
 RECORDED_PACKAGES = ("photoncat", "numpy", "scipy", "numba", "torch", "h5py")
 SPARE_DISK_BYTES = 100 * 2**20
@@ -58,7 +61,9 @@ class Run:
             raise InputError(f"{folder} is not a run's folder: it has no {RECORD_NAME}.")
 
     @classmethod
-    def create(cls, out: Path | None, command: str, details: Mapping[str, Any]) -> Self:
+    def create(
+        cls, out: Path | None, command: str, details: Mapping[str, Any], task: Task | None = None
+    ) -> Self:
         """In `out`, or by default in a new folder under ./runs."""
         check_out_folder(out)
         folder = out or _new_folder(command)
@@ -68,6 +73,8 @@ class Run:
         record = {"command": command, "status": "running", "started": now(), "versions": versions}
         with _lock(folder):
             check_out_folder(folder)
+            if task:
+                save_task(folder / TASK_NAME, task)
             write_json(folder / RECORD_NAME, record | {"result": None, **details})
         return cls(folder)
 
@@ -84,6 +91,24 @@ class Run:
     @property
     def report_path(self) -> Path:
         return self.folder / "report.html"
+
+    @property
+    def calibrations_folder(self) -> Path:
+        return self.folder / "calibrations"
+
+    def task(self) -> Task | None:
+        path = self.folder / TASK_NAME
+        return load_stored_task(path) if path.exists() else None
+
+    def checkpoint_path(self, condition: str) -> Path:
+        return self.folder / "checkpoints" / f"{condition}.safetensors"
+
+    def metrics_path(self, name: str) -> Path:
+        return self.folder / "metrics" / f"{name}.h5"
+
+    def metrics(self, name: str = "count") -> tuple[dict[str, Any], Arrays]:
+        """Numbers and arrays: `count`, `CONDITION-training` or `CONDITION-test`."""
+        return read_arrays(self.metrics_path(name))
 
     def update(self, **changes: Any) -> None:
         write_json(self.folder / RECORD_NAME, self.record | changes)

@@ -1,0 +1,94 @@
+"""`photoncat calibrate`, and how other procedures come by their calibrations."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from instrument_app.bench.cost import Cost
+from instrument_app.errors import BenchError
+from instrument_app.procedures.calibration.calibrated import CalibratedBench
+from instrument_app.procedures.calibration.steps import (
+    STEPS,
+    Calibrator,
+    sources_of,
+    with_prerequisites,
+)
+from instrument_app.procedures.context import Context
+from instrument_app.procedures.parameters import CalibrateParameters
+from instrument_app.storage.calibrations import Calibration, load_calibrations
+from instrument_app.storage.run import Run
+
+
+def calibrate(context: Context, parameters: CalibrateParameters) -> dict[str, Any]:
+    """Take the named steps anew, and before them whatever they need. Publishes `calibration`."""
+    calibrator = Calibrator(context.bench, context.task)
+    steps = [step.lower() for step in parameters.steps] or list(
+        filter(calibrator.is_possible, STEPS)
+    )
+    finished = load_calibrations(context.run.calibrations_folder)  # before an interruption
+    before = context.bench.cost
+    calibrated = _ensure(context, steps, anew=[step for step in steps if step not in finished])
+    return {
+        "steps": {
+            name: {
+                "verdict": calibration.verdict,
+                "advice": calibration.advice,
+                "values": calibration.values,
+                "errors": calibration.errors,
+                **calibration.cost.as_result(),
+            }
+            for name, calibration in calibrated.calibrations.items()
+        },
+        **(context.bench.cost - before).as_result(),
+    }
+
+
+def calibrated_bench(context: Context, steps: Iterable[str]) -> CalibratedBench:
+    """Stored calibrations where fresh, and new ones elsewhere. The run then keeps to them."""
+    if context.run.record.get("calibrated"):
+        return calibrated_as_in(context, context.run, steps)
+    calibrated = _ensure(context, list(steps), anew=[])
+    context.run.update(calibrated=True)
+    return calibrated
+
+
+def calibrated_as_in(context: Context, run: Run, steps: Iterable[str]) -> CalibratedBench:
+    """With a run's own calibrations, provided that the bench still matches them."""
+    bench, steps = context.bench, with_prerequisites(steps)
+    calibrations = load_calibrations(run.calibrations_folder)
+    if missing := [step for step in steps if step not in calibrations]:
+        raise BenchError(f"{run.calibrations_folder} has lost its {missing[0]} calibration.")
+    calibrator = Calibrator(bench, context.task)
+    for step in steps:
+        if change := calibrator.mismatch(step, calibrations):
+            raise BenchError(
+                f"This is not the bench that {run.folder} was calibrated on: {change}. Put that "
+                "back, or start a new run."
+            )
+    age_hours = max(calibrations[step].age_hours for step in steps)
+    if age_hours > bench.config.calibration.max_age_hours:
+        context.monitor.note(
+            f"The run's calibrations are {age_hours:.0f} hours old. Its training depends on them, "
+            "so they are kept, and only the light level is measured again."
+        )
+    bench.prepare(sources_of(steps))
+    return CalibratedBench(bench, calibrations)
+
+
+def preparation_cost(run: Run) -> Cost:
+    """Of cooling down and of each source's first light."""
+    return Cost(**run.record["preparation"])
+
+
+def _ensure(context: Context, steps: list[str], anew: list[str]) -> CalibratedBench:
+    bench, run = context.bench, context.run
+    calibrator = Calibrator(bench, context.task)
+    calibrator.refuse_impossible(steps)
+    before = bench.cost
+    bench.prepare(sources_of(steps))
+    run.update(preparation=asdict(bench.cost - before))
+
+    def keep(calibration: Calibration) -> None:
+        calibration.save(run.calibrations_folder / f"{calibration.step}.h5")
+
+    return calibrator.ensure(steps, context.monitor, anew=anew, on_result=keep)

@@ -1,0 +1,101 @@
+"""Runs a job on a bench: the folder, the procedure, the report, and a safe bench at the end."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from instrument_app.bench.bench import Bench
+from instrument_app.bench.connect import connect, nobody_to_ask
+from instrument_app.errors import BenchError, InputError
+from instrument_app.procedures.calibrate import calibrate
+from instrument_app.procedures.classify import classify
+from instrument_app.procedures.context import Context
+from instrument_app.procedures.count import count
+from instrument_app.procedures.evaluate import evaluate
+from instrument_app.procedures.jobs import Job
+from instrument_app.procedures.monitor import Monitor
+from instrument_app.procedures.train import run, train
+from instrument_app.report.run_page import write_report
+from instrument_app.storage.run import Run
+
+PROCEDURES: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
+    "calibrate": calibrate,
+    "count": count,
+    "train": train,
+    "run": run,
+    "evaluate": evaluate,
+    "classify": classify,
+}
+MOST_NOTES_SHOWN = 10
+
+
+def execute(
+    job: Job,
+    monitor: Monitor,
+    *,
+    bench: Bench | None = None,
+    ask_operator: Callable[[str], None] | None = None,
+) -> dict[str, Any]:
+    """On `bench`, which stays open; or on one connected for this job alone.
+
+    Publishes `run`, with the `run`, as soon as its folder exists.
+    """
+    if job.resumes and (result := job.resumes.result):
+        return result
+    if bench is None and ask_operator is None and (devices := job.prompting_devices()):
+        raise InputError(
+            f"[{devices[0]}] needs a person, and nobody is there to answer. Run this from a "
+            "terminal or the bench window, or configure a device that works by itself."
+        )
+    _tell_about_task(job, monitor)
+    with ExitStack() as opened:
+        if bench is None:
+            bench = opened.enter_context(
+                connect(job.config, ask_operator=ask_operator or nobody_to_ask)
+            )
+        if job.task:
+            bench.mount({item.slot: item.image for item in job.task.objects})
+        record = job.resumes or _create_run(job, bench)
+        monitor.publish("run", run=record)
+        with record.writing():
+            result = _perform(job, Context(bench, record, monitor, job.task))
+            write_report(record, result)
+            record.update(result=result)
+    return record.result or result
+
+
+def _perform(job: Job, context: Context) -> dict[str, Any]:
+    bench, record = context.bench, context.run
+    try:
+        findings = PROCEDURES[job.command](context, job.parameters)
+    except BenchError:
+        bench.make_safe()
+        write_report(record, None)  # the plots of a failed calibration show what is wrong
+        raise
+    finally:
+        failures = bench.make_safe()
+    if failures:
+        raise BenchError(f"The bench may not be safe; check it by hand. {failures[0]}")
+    paths = {"run": str(record.folder), "report": str(record.report_path)}
+    return {"simulated": bench.simulated, **findings, **paths}
+
+
+def _create_run(job: Job, bench: Bench) -> Run:
+    details = {
+        "simulated": bench.simulated,
+        "parameters": job.parameters.model_dump(mode="json"),
+        "config": job.config.model_dump(mode="json"),
+        "devices": {name: asdict(d.identity) for name, d in bench.devices.by_name.items()},
+    }
+    return Run.create(job.parameters.out, job.command, details, job.task)
+
+
+def _tell_about_task(job: Job, monitor: Monitor) -> None:
+    if job.task is None or job.command in ("evaluate", "classify"):
+        return
+    notes = [f"Passed over {what}" for what in job.task.passed_over] + list(job.task.notes)
+    for note in notes[:MOST_NOTES_SHOWN]:
+        monitor.note(note)
+    if len(notes) > MOST_NOTES_SHOWN:
+        monitor.note(f"The report lists {len(notes) - MOST_NOTES_SHOWN} more notes on the task.")

@@ -1,0 +1,58 @@
+"""A trained condition as a run stores it: the light to shine, and the decoder to ask."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from instrument_app.bench.config import Condition
+from instrument_app.errors import InputError
+from instrument_app.learning.set_transformer import SetTransformer
+from instrument_app.procedures.calibration.calibrated import CalibratedBench
+from instrument_app.procedures.calibration.power import STEP_OF_SOURCE
+from instrument_app.procedures.light_budget import LightBudget
+from instrument_app.storage.checkpoints import load_checkpoint
+from instrument_app.storage.run import Run
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    light: LightBudget
+    decoder: nn.Module
+    training: dict[str, Any]  # the record of its training
+
+
+def steps_to_shine(condition: Condition) -> list[str]:
+    """The pump's power is always among them, since it sets the photon budget."""
+    return [STEP_OF_SOURCE["spdc"], STEP_OF_SOURCE[condition.source]]
+
+
+def trained_conditions(run: Run, names: tuple[str, ...] = ()) -> dict[str, Condition]:
+    """Those named, or else all that have finished training."""
+    finished = {
+        name: Condition(**parts)
+        for name, parts in run.record.get("conditions", {}).items()
+        if run.metrics_path(f"{name}-training").exists()
+    }
+    if not finished:
+        raise InputError(
+            f"{run.folder} holds no finished training. Name the folder of a `photoncat train` or "
+            "`photoncat run`; `photoncat resume` finishes one that was cut short."
+        )
+    if unknown := [name for name in names if name.lower() not in finished]:
+        raise InputError(f"{run.folder} has trained {', '.join(finished)}, and no {unknown[0]!r}.")
+    return {name.lower(): finished[name.lower()] for name in names} or finished
+
+
+def load_trained(run: Run, name: str, calibrated: CalibratedBench, device: str) -> Trained:
+    record, arrays = run.metrics(f"{name}-training")
+    condition = Condition(**run.record["conditions"][name])
+    light = LightBudget(calibrated, condition.source, record["clicks"])
+    if condition.shaping != "none":
+        phase_rad = calibrated.untrained_rad + torch.tensor(arrays["pattern_rad"])
+        light.choose_pattern(calibrated.renderer.levels(phase_rad), record["relative_yield"])
+    decoder = SetTransformer(calibrated.region.rows, len(record["classes"]))
+    load_checkpoint(run.checkpoint_path(name)).restore({"decoder": decoder})
+    return Trained(name, light, decoder.to(device), record)
