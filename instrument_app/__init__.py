@@ -1,1 +1,1 @@
-"""photoncat."""
+"""photoncat: the control program of a photon-pair imaging bench. `api` holds its functions."""

@@ -11,6 +11,8 @@ import jinja2
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from instrument_app.report.tables import cell_text
+
 FIGURE_DPI = 130
 VERDICT_LABELS = {"good": "Good", "warning": "Check", "bad": "Problem"}
 
@@ -33,19 +35,11 @@ def write_page(path: Path, title: str, simulated: bool | None, sections: Sequenc
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(png=_png_base64, cell=_cell_text)
+    environment.filters.update(png=_png_base64, cell=cell_text)
     page = environment.get_template("page.html").render(
         title=title, simulated=simulated, sections=sections, verdict_labels=VERDICT_LABELS
     )
     path.write_text(page, encoding="utf-8")
-
-
-def _cell_text(value: object) -> str:
-    if value is None:
-        return "–"
-    if isinstance(value, float):
-        return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
-    return str(value)
 
 
 def _png_base64(figure: Figure) -> str:

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 PANEL_INCHES = (4.2, 3.4)
 MAX_ASPECT = 4  # longer images are stretched to fill their panel
@@ -52,3 +53,19 @@ def image_panel(
         drawn, ax=axes, label=unit, shrink=0.85, extend="max" if clipped else "neither"
     )
     return drawn
+
+
+def phase_panel(axes: Axes, phase_rad: ArrayLike, title: str) -> None:
+    """A pattern on the pump's grid, wrapped as the SLM shows it, within 1.5 waists of the beam."""
+    phase = np.asarray(phase_rad)
+    quarter = len(phase) // 4
+    lit = ndimage.zoom(phase[quarter:-quarter, quarter:-quarter], 4, order=1)
+    drawn = axes.imshow(
+        (lit + np.pi) % (2 * np.pi) - np.pi,
+        cmap="twilight_shifted",
+        clim=(-np.pi, np.pi),
+        extent=(-1.5, 1.5, 1.5, -1.5),
+        interpolation="nearest",
+    )
+    axes.set(title=title, xlabel="along columns (pump waists)", ylabel="along rows (pump waists)")
+    axes.figure.colorbar(drawn, ax=axes, label="phase (rad)", shrink=0.85)

@@ -1,0 +1,106 @@
+"""The commands as functions. Keywords are the commands' options, and results their JSON."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from instrument_app.bench import connect as connecting
+from instrument_app.bench.bench import Bench
+from instrument_app.bench.config import explain
+from instrument_app.errors import InputError
+from instrument_app.procedures import analyze as analyzing
+from instrument_app.procedures import export as exporting
+from instrument_app.procedures.execute import execute
+from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
+from instrument_app.procedures.monitor import Monitor
+from instrument_app.procedures.parameters import AnalyzeParameters, BenchChoice, ExportParameters
+from instrument_app.progress import TerminalMonitor
+from instrument_app.storage.run import Run
+
+Result = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def connect(
+    *, ask_operator: Callable[[str], None] = connecting.nobody_to_ask, **options: Any
+) -> Bench:
+    """Open a bench for several calls, which take it as `bench=`. Use it in a `with` block."""
+    return connecting.connect(_parse(BenchChoice, options).resolve(), ask_operator=ask_operator)
+
+
+def calibrate(*steps: str, **options: Any) -> Result:
+    """Take all calibrations anew, or the named ones."""
+    return _perform("calibrate", options | {"steps": steps})
+
+
+def count(**options: Any) -> Result:
+    """Count clicks; first calibrates whatever is missing."""
+    return _perform("count", options)
+
+
+def train(**options: Any) -> Result:
+    """Calibrate, and train each condition."""
+    return _perform("train", options)
+
+
+def run(**options: Any) -> Result:
+    """Calibrate, then train and test each condition."""
+    return _perform("run", options)
+
+
+def evaluate(run: Path | str, **options: Any) -> Result:
+    """Test a trained run on fresh frames of its held-out objects."""
+    return _perform("evaluate", options | {"run": run})
+
+
+def classify(run: Path | str, **options: Any) -> Result:
+    """Classify the object in the beam with a trained run."""
+    return _perform("classify", options | {"run": run})
+
+
+def resume(run: Path | str, **options: Any) -> Result:
+    """Go on with a run that was stopped or killed."""
+    return _perform("resume", options | {"run": run})
+
+
+def analyze(file: Path | str, *, monitor: Monitor | None = None, **options: Any) -> Result:
+    """Analyse frames that other software saved."""
+    parameters = _parse(AnalyzeParameters, options | {"file": file})
+    return analyzing.analyze(parameters, monitor or TerminalMonitor())
+
+
+def export(run: Path | str, file: Path | str, **options: Any) -> Result:
+    """Write a run's clicks, or with `raw=True` its counts, as .npy or .tif."""
+    return exporting.export(_parse(ExportParameters, options | {"run": run, "file": file}))
+
+
+def open_run(folder: Path | str) -> Run:
+    """Read a run, also while it is being written."""
+    return Run(folder)
+
+
+def _perform(command: str, options: dict[str, Any]) -> Result:
+    bench, monitor = options.pop("bench", None), options.pop("monitor", None) or TerminalMonitor()
+    ask_operator = options.pop("ask_operator", None)
+    chosen = {name: options.pop(name) for name in BenchChoice.model_fields if name in options}
+    if bench and chosen:
+        raise InputError(f"{next(iter(chosen))}= chooses a bench, so it does not go with bench=.")
+    choice = bench.config if bench else _parse(BenchChoice, chosen)
+    if command == "resume":
+        job = resumed_job(options.pop("run"), choice)
+        if options:
+            raise InputError(
+                f"A resumed run keeps its settings, so it takes no {next(iter(options))}=."
+            )
+    else:
+        job = new_job(_parse(COMMANDS[command], options), choice)
+    return execute(job, monitor, bench=bench, ask_operator=ask_operator)
+
+
+def _parse(kind: type[Model], options: dict[str, Any]) -> Model:
+    try:
+        return kind.model_validate(options)
+    except ValidationError as error:
+        raise InputError(f"{explain(error)}.") from error

@@ -1,0 +1,184 @@
+"""The `photoncat` command. Heavy imports wait until a command runs, so that `--help` is quick."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import App, CycloptsError, Group, Parameter
+from pydantic import ValidationError
+
+from drivers.errors import DeviceError
+from instrument_app.bench.config import explain
+from instrument_app.cli.output import print_result
+from instrument_app.errors import InputError, PhotoncatError, Stopped
+from instrument_app.procedures import parameters as p
+
+if TYPE_CHECKING:
+    from instrument_app.procedures.jobs import BenchParameters, Job
+
+FAILED, BAD_INPUT, STOPPED = 1, 2, 130
+
+app = App(
+    name="photoncat",
+    help="Control a photon-pair imaging bench. Start with `photoncat run --sim --quick`.",
+    version=lambda: version("photoncat"),
+    default_parameter=Parameter(
+        negative=(), show_default=lambda value: str(value) if value else None
+    ),
+    help_format="plaintext",
+)
+FLAT = Parameter(name="*")
+BenchOptions = Annotated[p.BenchChoice, Parameter(name="*", group=Group("Bench"))]
+Json = Annotated[bool, Parameter(help="Print the result as one JSON object.", show_default=False)]
+ANY_BENCH = p.BenchChoice()
+
+
+@app.command(sort_key=0)
+def run(
+    *,
+    options: Annotated[p.RunParameters, FLAT] = p.RunParameters(),
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """The main job: calibrate, train and test each condition, and write report.html."""
+    _start(options, bench, json)
+
+
+@app.command(sort_key=3)
+def calibrate(
+    *steps: Annotated[str, Parameter(help=p.CalibrateParameters.model_fields["steps"].description)],
+    options: Annotated[p.CalibrationOptions, FLAT] = p.CalibrationOptions(),
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Take all calibrations anew, or the named ones."""
+    _start(p.CalibrateParameters(steps=steps, **options.model_dump()), bench, json)
+
+
+@app.command(sort_key=4)
+def count(
+    *,
+    options: Annotated[p.CountParameters, FLAT] = p.CountParameters(),
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Count clicks and pairs; first calibrates whatever is missing."""
+    _start(options, bench, json)
+
+
+@app.command(sort_key=5)
+def train(
+    *,
+    options: Annotated[p.TrainParameters, FLAT] = p.TrainParameters(),
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Calibrate and train each condition, without the test."""
+    _start(options, bench, json)
+
+
+@app.command(sort_key=6)
+def evaluate(
+    options: Annotated[p.EvaluateParameters, FLAT],
+    *,
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Test a trained run on fresh frames of its held-out objects."""
+    _start(options, bench, json)
+
+
+@app.command(sort_key=7)
+def classify(
+    options: Annotated[p.ClassifyParameters, FLAT],
+    *,
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Classify the object now in the beam with a trained run."""
+    _start(options, bench, json)
+
+
+@app.command(sort_key=8)
+def resume(
+    run: Annotated[Path, Parameter(help="The run's folder.")],
+    *,
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Go on with a run that was stopped or killed."""
+    from instrument_app.procedures.jobs import resumed_job
+
+    _execute(resumed_job(run, bench), json)
+
+
+@app.command(sort_key=9)
+def analyze(options: Annotated[p.AnalyzeParameters, FLAT], *, json: Json = False) -> None:
+    """Fit dark frames that other software saved; with --dark, count clicks and look for pairs."""
+    from instrument_app.procedures.analyze import analyze
+    from instrument_app.progress import TerminalMonitor
+
+    print_result(analyze(options, TerminalMonitor()), json)
+
+
+@app.command(sort_key=10)
+def export(options: Annotated[p.ExportParameters, FLAT], *, json: Json = False) -> None:
+    """Write a run's clicks, or its raw counts, as .npy or .tif."""
+    from instrument_app.procedures.export import export
+
+    print_result(export(options), json)
+
+
+def _start(parameters: "BenchParameters", bench: p.BenchChoice, json: bool) -> None:
+    from instrument_app.procedures.jobs import new_job
+
+    _execute(new_job(parameters, bench), json)
+
+
+def _execute(job: "Job", json: bool) -> None:
+    from instrument_app.procedures.execute import execute
+    from instrument_app.progress import TerminalMonitor
+
+    monitor = TerminalMonitor()
+    ask_operator = monitor.ask if sys.stdin and sys.stdin.isatty() else None
+    print_result(execute(job, monitor, ask_operator=ask_operator), json)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # A Windows console, or a pipe, may lack the Greek letters in results.
+    stream: Any
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("instrument_app").setLevel(logging.INFO)
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
+        command(*bound.args, **bound.kwargs)
+    except CycloptsError as error:
+        cause = error.__cause__
+        return _fail(
+            _option_problem(cause) if isinstance(cause, ValidationError) else error, BAD_INPUT
+        )
+    except ValidationError as error:
+        return _fail(_option_problem(error), BAD_INPUT)
+    except InputError as error:
+        return _fail(error, BAD_INPUT)
+    except (Stopped, KeyboardInterrupt) as error:
+        return _fail(error if str(error) else "Stopped.", STOPPED)
+    except (PhotoncatError, DeviceError) as error:
+        return _fail(error, FAILED)
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the disk's free space.", FAILED)
+    return 0
+
+
+def _option_problem(error: ValidationError) -> str:
+    return f"{explain(error, as_options=True)}."
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"photoncat: {message}", *getattr(message, "__notes__", []), file=sys.stderr)
+    return status

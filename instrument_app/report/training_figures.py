@@ -1,0 +1,127 @@
+"""Figures of training and of the test."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
+from numpy.typing import NDArray
+
+from instrument_app.analysis.light import arrivals
+from instrument_app.learning.tasks import Task
+from instrument_app.report.panels import image_panel, panel_grid, phase_panel
+from instrument_app.storage.files import Arrays
+
+MOST_NAMED_CLASSES = 25
+SAMPLE_OBJECTS = 3
+
+
+def accuracy_figure(conditions: Mapping[str, Mapping[str, Any]]) -> Figure:
+    figure = Figure(figsize=(7.5, 4.4), layout="constrained")
+    axes = figure.subplots()
+    for name, summary in conditions.items():
+        shots = [int(count) for count in summary["accuracy"]]
+        (line,) = axes.semilogx(shots, list(summary["accuracy"].values()), ".-", label=name)
+        low, high = np.transpose(list(summary["accuracy_interval"].values()))
+        axes.fill_between(shots, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+    axes.axhline(0.9, color="grey", linestyle=":", linewidth=1)
+    axes.set(
+        xlabel="shots", ylabel="accuracy on held-out objects", xlim=(1, 100), ylim=(None, 1.005)
+    )
+    axes.set_xticks([1, 2, 5, 10, 20, 50, 100])
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def pattern_figure(arrays: Arrays) -> Figure:
+    """What training made of the pump, by the fitted model."""
+    figure, panels = panel_grid(4)
+    phase_panel(panels[0], arrays["pattern_rad"], "Trained SLM pattern")
+    labels = ("along columns (samples)", "along rows (samples)")
+    corner = -(len(arrays["pump_spectrum"]) // 2)
+    image_panel(
+        panels[1],
+        arrays["pump_spectrum"],
+        "Pump spectrum",
+        "share of the power",
+        labels=labels,
+        origin=(corner, corner),
+    )
+    limits = (0.0, float(max(arrays["mean_field"].max(), arrays["untrained_mean_field"].max())))
+    image_panel(
+        panels[2],
+        arrays["mean_field"],
+        "Trained mean field (model)",
+        "photons a shot",
+        limits=limits,
+    )
+    image_panel(
+        panels[3],
+        arrays["untrained_mean_field"],
+        "Untrained mean field (model)",
+        "photons a shot",
+        limits=limits,
+    )
+    return figure
+
+
+def history_figure(history: Sequence[Mapping[str, Any]]) -> Figure:
+    series = {
+        "Loss": {"loss": "training", "validation_loss": "validation"},
+        "Validation accuracy": {"validation_accuracy": "10 shots"},
+        "Transmitted pairs a shot (model)": {"transmitted_pairs": "training objects"},
+    }
+    drawn = {
+        title: keys
+        for title, keys in series.items()
+        if any(keys.keys() & entry.keys() for entry in history)
+    }
+    figure, panels = panel_grid(len(drawn))
+    for axes, (title, keys) in zip(panels, drawn.items(), strict=True):
+        for key, label in keys.items():
+            points = [(epoch, entry[key]) for epoch, entry in enumerate(history, 1) if key in entry]
+            if points:
+                axes.plot(*np.transpose(points), ".-", markersize=3, linewidth=1, label=label)
+        axes.set(title=title, xlabel="epoch")
+        axes.legend(frameon=False)
+    return figure
+
+
+def outcome_figure(task: Task, summary: Mapping[str, Any], arrays: Arrays) -> Figure:
+    """The light as measured in the empty slot, single shots, and the confusion matrix."""
+    figure, panels = panel_grid(3)
+    light = arrivals(arrays["empty_mean"], arrays["background"], 2000)
+    image_panel(panels[0], light, "Mean field, measured", "photons a shot")
+    _draw_samples(panels[1], task, arrays["samples"])
+    image_panel(
+        panels[2],
+        summary["confusion"],
+        "Confusion at 10 shots",
+        "share of the true class",
+        limits=(0, 1),
+        colours="Blues",
+        labels=("given class", "true class"),
+    )
+    if len(task.classes) <= MOST_NAMED_CLASSES:
+        names = [name[:16] for name in task.classes]
+        panels[2].set_xticks(range(len(names)), names, rotation=90, fontsize=7)
+        panels[2].set_yticks(range(len(names)), names, fontsize=7)
+    return figure
+
+
+def _draw_samples(axes: Axes, task: Task, samples: NDArray[np.bool_]) -> None:
+    objects, side = task.split("test"), samples.shape[-1]
+    chosen = np.unique(np.linspace(0, len(objects) - 1, SAMPLE_OBJECTS).astype(int))
+    for row, index in enumerate(chosen):
+        for column, picture in enumerate([objects[index].image, *samples[index]]):
+            left, top = column * (side + 2), row * (side + 2)
+            if picture is not None:
+                axes.imshow(
+                    picture, cmap="gray", clim=(0, 1), extent=(left, left + side, top + side, top)
+                )
+    axes.set(xlim=(0, (1 + samples.shape[1]) * (side + 2)), ylim=(len(chosen) * (side + 2), 0))
+    axes.set_title("Test objects, and three shots of each")
+    axes.set_axis_off()
