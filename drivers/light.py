@@ -47,6 +47,11 @@ class LightSource(Device, Protocol):
     def unblock(self) -> None: ...
 
 
+def least_power_mw(light: LightSource) -> float:
+    """A source that cannot be dimmed all the way to zero says so with a `min_power_mw`."""
+    return float(getattr(light, "min_power_mw", 0.0))
+
+
 def check_power(name: str, power_mw: float, max_power_mw: float) -> None:
     """Refuse a power that is negative, not a number, or above the ceiling."""
     if not 0 <= power_mw <= max_power_mw:

@@ -36,3 +36,7 @@ class DriverOptions(Options):
 
     def open(self, context: DriverContext) -> Device:
         raise NotImplementedError(f"{type(self).__name__} has no open method")
+
+    def switch_off(self, context: DriverContext) -> None:
+        """Stop the light that a killed program left on. Override it if there is a quicker way."""
+        self.open(context).close()

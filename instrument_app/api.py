@@ -9,13 +9,21 @@ from pydantic import BaseModel, ValidationError
 from instrument_app.bench import connect as connecting
 from instrument_app.bench.bench import Bench
 from instrument_app.bench.config import explain
+from instrument_app.bench.doctor import examine, examine_open
+from instrument_app.bench.template import write_config_template
+from instrument_app.bench.warm_up import warm_up_camera
 from instrument_app.errors import InputError
 from instrument_app.procedures import analyze as analyzing
 from instrument_app.procedures import export as exporting
 from instrument_app.procedures.execute import execute
 from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
 from instrument_app.procedures.monitor import Monitor
-from instrument_app.procedures.parameters import AnalyzeParameters, BenchChoice, ExportParameters
+from instrument_app.procedures.parameters import (
+    DEFAULT_CONFIG,
+    AnalyzeParameters,
+    BenchChoice,
+    ExportParameters,
+)
 from instrument_app.progress import TerminalMonitor
 from instrument_app.storage.run import Run
 
@@ -28,6 +36,24 @@ def connect(
 ) -> Bench:
     """Open a bench for several calls, which take it as `bench=`. Use it in a `with` block."""
     return connecting.connect(_parse(BenchChoice, options).resolve(), ask_operator=ask_operator)
+
+
+def init(file: Path | str = DEFAULT_CONFIG) -> Result:
+    """Write a commented bench.toml; an existing file is never overwritten."""
+    write_config_template(Path(file))
+    return {"config": str(file)}
+
+
+def doctor(*, bench: Bench | None = None, **options: Any) -> Result:
+    """Check every device. Problems are not raised: `ok` tells, and each device has a `problem`."""
+    return examine_open(bench) if bench else examine(_parse(BenchChoice, options).resolve())
+
+
+def warm_up(*, bench: Bench | None = None, **options: Any) -> Result:
+    """Warm the camera's sensor, so that it can be switched off."""
+    if bench:
+        return {"simulated": bench.simulated, "temperature_c": bench.warm_up()}
+    return warm_up_camera(_parse(BenchChoice, options).resolve())
 
 
 def calibrate(*steps: str, **options: Any) -> Result:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Protocol, runtime_checkable
 
 from drivers.device import Identity
-from drivers.light import LightSource, LightStatus, check_power
+from drivers.light import LightSource, LightStatus, check_power, least_power_mw
 from drivers.lights.gate import Gate
 from drivers.options import DriverContext, DriverOptions
 
@@ -105,6 +105,7 @@ class HandSwitchedLight:
         self._in_path = False
         self.identity = source.identity
         self.max_power_mw = source.max_power_mw
+        self.min_power_mw = least_power_mw(source)
         self.set_power = source.set_power
         self.turn_off = source.turn_off
         self.block = source.block

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from drivers.device import Identity
 from drivers.errors import DeviceError
+from drivers.light import LightStatus
 
 # No laser on this bench comes near it, so a larger reading is a reply to something else.
 MAX_PLAUSIBLE_W = 20.0
@@ -42,3 +43,14 @@ class LaserHead(Protocol):
     def start(self) -> None: ...
 
     def stop(self) -> None: ...
+
+
+def obstacle_to_emission(state: HeadState | LightStatus) -> str | None:
+    """What forbids emission, with the remedy."""
+    if not state.interlock_closed:
+        return "its interlock is open; close it"
+    if not state.key_on:
+        return "its key is off; turn it on"
+    if state.fault:
+        return f"it reports a fault ({state.fault}); remove the cause and restart its controller"
+    return None

@@ -1,7 +1,7 @@
 """What every remotely controlled laser does: checks, warm-up, and blocking the beam."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import ClassVar
 
 from pydantic import Field
@@ -10,7 +10,7 @@ from drivers.device import Identity
 from drivers.errors import DeviceError, DeviceTimeout, RequestRefused
 from drivers.light import LightStatus, check_power
 from drivers.lights.gate import Gate
-from drivers.lights.head import HeadState, LaserHead
+from drivers.lights.head import HeadState, LaserHead, obstacle_to_emission
 from drivers.lights.sc10 import Sc10Shutter, ShutterOptions
 from drivers.options import DriverContext, DriverOptions
 from drivers.text_line import LineOptions, TextLine
@@ -38,6 +38,16 @@ class RemoteLaserOptions(LineOptions, DriverOptions):
     def open(self, context: DriverContext) -> "RemoteLaser":
         return RemoteLaser(self, context)
 
+    def open_line(self, context: DriverContext) -> TextLine:
+        return TextLine(f"{context.name} ({self.make})", self, self.terminator)
+
+    def switch_off(self, context: DriverContext) -> None:
+        with ExitStack() as steps:
+            if self.shutter:
+                steps.callback(self.shutter.shut_and_release, context)
+            line = steps.enter_context(closing(self.open_line(context)))
+            line.transact(lambda: self.connect_head(line).stop())
+
 
 class RemoteLaser:
     """Blocks with its shutter; lacking one, with a setpoint of zero; failing that, by emission."""
@@ -55,11 +65,12 @@ class RemoteLaser:
             if options.shutter:
                 self._shutter = Sc10Shutter(options.shutter, context)
                 on_failure.callback(self._shutter.release)
-            self._line = TextLine(f"{context.name} ({options.make})", options, options.terminator)
+            self._line = options.open_line(context)
             on_failure.callback(self._line.close)
             self._head = self._line.transact(lambda: options.connect_head(self._line))
             self._blocks_by_emission = not self._shutter and self._head.min_power_mw > 0
             self.max_power_mw = min(context.max_power_mw, self._head.rated_power_mw)
+            self.min_power_mw = self._head.min_power_mw
             # It may have been left emitting, at any setpoint.
             self.block()
             self._line.transact(self._send_setpoint)
@@ -82,7 +93,9 @@ class RemoteLaser:
             blocked = not self._shutter.is_open()
         elif self._blocks_by_emission:
             blocked = blocked and not state.emitting
-            emitting = emitting or (blocked and self._gate.turned_on and not _obstacle(state))
+            emitting = emitting or (
+                blocked and self._gate.turned_on and not obstacle_to_emission(state)
+            )
         else:
             blocked = blocked and setpoint_mw == 0
         # While the setpoint is held down to keep the beam dark, report the one it will return to.
@@ -108,7 +121,7 @@ class RemoteLaser:
         self._apply()
 
     def turn_on(self, timeout_s: float) -> None:
-        if obstacle := _obstacle(self._state()):
+        if obstacle := obstacle_to_emission(self._state()):
             raise RequestRefused(f"The {self._line.label} cannot emit: {obstacle}.")
         self._gate.turned_on = True
         # Some lasers report emission well before they give their power.
@@ -204,7 +217,7 @@ class RemoteLaser:
 
     def _check_still_on(self) -> None:
         state = self._state()
-        obstacle = _obstacle(state)
+        obstacle = obstacle_to_emission(state)
         if not (obstacle or state.emitting or self._blocks_by_emission) and self._gate.turned_on:
             obstacle = "it was switched off from outside this program; start again"
         if obstacle:
@@ -216,7 +229,7 @@ class RemoteLaser:
             if not self._gate.turned_on:
                 return True
             state = self._state()
-            if obstacle := _obstacle(state):
+            if obstacle := obstacle_to_emission(state):
                 raise DeviceError(f"The {self._line.label} did not start: {obstacle}.")
             return is_reached(state)
 
@@ -263,14 +276,3 @@ class RemoteLaser:
         if self._shutter:
             with suppress(DeviceError):
                 self._shutter.shut()
-
-
-def _obstacle(state: HeadState) -> str | None:
-    """What forbids emission, with the remedy."""
-    if not state.interlock_closed:
-        return "its interlock is open; close it"
-    if not state.key_on:
-        return "its key is off; turn it on"
-    if state.fault:
-        return f"it reports a fault ({state.fault}); remove the cause and restart its controller"
-    return None

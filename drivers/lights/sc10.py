@@ -18,6 +18,9 @@ class ShutterOptions(LineOptions):
     baud_rate: int = Field(9600, gt=0)
     """Of a serial port."""
 
+    def shut_and_release(self, context: DriverContext) -> None:
+        Sc10Shutter(self, context).release()
+
 
 class Sc10Shutter:
     """Opens closed."""

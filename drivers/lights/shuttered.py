@@ -33,6 +33,9 @@ class ShutteredOptions(ShutterOptions, DriverOptions):
     def open(self, context: DriverContext) -> "ShutteredLaser":
         return ShutteredLaser(self, context)
 
+    def switch_off(self, context: DriverContext) -> None:
+        self.shut_and_release(context)
+
 
 class ShutteredLaser:
     """The laser itself stays on: both `turn_off` and `block` close the shutter."""

@@ -1,44 +1,34 @@
 """The devices behind one door. Procedures use this alone, so its safety rules always hold."""
 
-import logging
 import math
-import threading
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal, Protocol, Self
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from drivers.camera import Camera, FrameBatch, Readout, Region
-from drivers.changer import EMPTY_SLOT, ObjectChanger
+from drivers.camera import FrameBatch, Region
+from drivers.changer import EMPTY_SLOT
 from drivers.clock import Clock
-from drivers.device import Device
-from drivers.light import LightSource, check_power
-from drivers.slm import GreyLevels, Slm
+from drivers.light import LightSource, check_power, least_power_mw
+from drivers.power_meter import PowerMeter
+from drivers.slm import GreyLevels
+from instrument_app.bench import cooling
+from instrument_app.bench.acquisition import Acquisition, Hooks, whole_sensor
 from instrument_app.bench.config import BenchConfig, Source
 from instrument_app.bench.control import Control
 from instrument_app.bench.cost import Cost
-from instrument_app.bench.frame_guard import FrameGuard, refuse_blank_frames, steady_excess_counts
+from instrument_app.bench.devices import LIGHT_TABLES, Devices
+from instrument_app.bench.endings import attempt
+from instrument_app.bench.lights import Lights
+from instrument_app.bench.pump_meter import check_pump_power
 from instrument_app.errors import BenchError, InputError
 
-log = logging.getLogger(__name__)
-
-LIGHT_TABLES: dict[Source, Literal["laser", "reference"]] = {
-    "spdc": "laser",
-    "coherent": "reference",
-}
-BATCH_S = 0.03  # how long a frame may wait, in real time, before the guard sees it
-BATCH_BYTES = 32 * 2**20
-FRAME_PATIENCE_S = 5.0
-COOLING_PATIENCE_S = 1800.0
-WARM_UP_PATIENCE_S = 600.0
 CHANGE_PATIENCE_S = 120.0
 FIRST_LIGHT_SHARE = 0.2  # of the ceiling
-FIRST_LIGHT_FRAMES = 7
-GAIN_STEPS = (0, 10, 50)
+METER_EVERY_S = 30.0  # a reading takes too long for every check
+NOT_SAFE = "The bench may not be safe; check it by hand."
 
 Images = Mapping[str, NDArray[np.float32] | None]
 
@@ -51,22 +41,6 @@ class Simulation(Protocol):
     def turn_crystal(self, turn_rad: float) -> None: ...
 
 
-@dataclass
-class Devices:
-    camera: Camera
-    slm: Slm
-    lights: dict[Source, LightSource]
-    changer: ObjectChanger | None = None
-    others: dict[str, Device] = field(default_factory=dict)
-
-    @property
-    def by_name(self) -> dict[str, Device]:
-        """Light sources first: it is the order in which they are closed."""
-        named: dict[str, Device] = {LIGHT_TABLES[s]: light for s, light in self.lights.items()}
-        named |= {"camera": self.camera, "slm": self.slm}
-        return named | ({"changer": self.changer} if self.changer else {}) | self.others
-
-
 class Bench:
     def __init__(
         self,
@@ -75,25 +49,31 @@ class Bench:
         clock: Clock,
         *,
         real_time: bool,
+        attended: bool,
         simulation: Simulation | None,
         load_objects: Callable[[Images], None],
+        release: Callable[[], None],
     ) -> None:
+        """`release` gives up what was held for the devices, once they are closed."""
         self.config, self.devices, self.clock = config, devices, clock
-        self.real_time, self.simulation = real_time, simulation
+        self.real_time, self.attended, self.simulation = real_time, attended, simulation
         self.control = Control()
         self.settle_s = devices.slm.panel.settle_s
         self.lost_frames = 0
         # Sees every batch, in the acquiring thread, and so must return at once.
         self.on_frames: Callable[[FrameBatch], None] = lambda batch: None
-        self._load_objects = load_objects
+        self._load_objects, self._release = load_objects, release
+        self._lights = Lights(devices.lights, self.control)
+        hooks = Hooks(self._before_stream, self._check_light, self._count_frames)
+        self._acquisition = Acquisition(
+            devices.camera, config.camera, clock, self.control, real_time, hooks
+        )
         self._opened_ns = self._settled_ns = clock.now_ns()
+        self._meter_due_ns = -math.inf
         self._frames = self._object_changes = 0
-        self._shining: Source | None = None
-        self._power_mw: dict[Source, float] = {}
         self._safe_power_mw: dict[Source, float] = {}
-        self._bias_counts: float | None = None
-        self._must_move = False
-        self._unblocking = threading.Lock()
+        self._made_safe_after: BaseException | None = None
+        self._must_move = self._closed = False
 
     def __enter__(self) -> Self:
         return self
@@ -113,15 +93,17 @@ class Bench:
 
     @property
     def whole_sensor(self) -> Region:
-        rows, columns = self.devices.camera.sensor_shape
-        return Region(
-            0, 0, rows // self.config.camera.binning, columns // self.config.camera.binning
-        )
+        return whole_sensor(self.devices.camera, self.config.camera)
 
     def light(self, source: Source) -> LightSource:
         if source not in self.devices.lights:
             raise InputError(f"Coherent light needs a [{LIGHT_TABLES[source]}] in bench.toml.")
         return self.devices.lights[source]
+
+    def first_light_mw(self, source: Source) -> float:
+        """A low power that the source can give, for light of unknown brightness."""
+        light = self.light(source)
+        return max(FIRST_LIGHT_SHARE * light.max_power_mw, least_power_mw(light))
 
     def begin_stage(self, name: str, seed: int = 0, elapsed_s: float = 0.0) -> None:
         """Start a piece of work whose simulated result does not depend on what came before it."""
@@ -132,48 +114,35 @@ class Bench:
 
     def checkpoint(self) -> None:
         """Honour a pause, with the light blocked meanwhile, or a stop."""
-        shining = self._shining
         if self.control.paused:
-            self.darken()
-        self.control.wait()
-        if shining and not self._shining:
-            self._unblock(shining)
+            with self._in_the_dark():
+                if self.real_time:
+                    self.cover_camera()
+                self.control.wait()
+        self.control.raise_if_stopping()
 
     # Getting ready
 
     def prepare(self, sources: Iterable[Source] = ()) -> None:
-        """Cool the sensor, and prove each source safe at the counting gain."""
+        """Cool the sensor, and prove each source and the room safe at the counting gain."""
         self.cool_down()
         for source in sources:
             if source not in self._safe_power_mw:
                 self._take_first_light(source)
         self.set_gain(self.config.camera.em_gain)
+        self.set_shutter(True)
 
     def cool_down(self) -> None:
-        camera, target_c = self.devices.camera, self.config.camera.temperature_c
-        camera.set_cooling(target_c)
-        deadline_ns = self.clock.now_ns() + COOLING_PATIENCE_S * 1e9
-        if self.real_time and not camera.cooling().stable:
-            log.info("Cooling the sensor to %g °C.", target_c)
-        while not (cooling := camera.cooling()).stable:
-            if self.clock.now_ns() > deadline_ns:
-                raise BenchError(
-                    f"The camera is at {cooling.temperature_c:.0f} °C and does not settle at "
-                    f"{target_c:g} °C. Check its fan or coolant, or raise camera.temperature_c."
-                )
-            self.checkpoint()
-            self.clock.sleep(0.25)
+        self._acquisition.cool_down(self.checkpoint)
+
+    def warm_up(self) -> float:
+        """Make the bench safe and switch the cooler off. Returns the temperature, once warm."""
+        self.make_safe()
+        return cooling.warm_up(self.devices.camera, self.clock, self.checkpoint)
 
     def set_gain(self, gain: int) -> None:
-        camera, table = self.devices.camera, self.config.camera
-        if gain > table.em_gain:
-            raise BenchError(f"An EM gain of {gain} is above camera.em_gain, {table.em_gain}.")
-        if gain and not camera.cooling().stable:
-            raise BenchError("EM gain needs a cold, stable sensor. Let it cool down first.")
-        if gain and self._bias_counts is None:
-            self._measure_bias()
-        if gain != camera.em_gain():
-            camera.set_em_gain(gain)
+        """After a rise, the next frames begin with the gain off and raise it in steps."""
+        self._acquisition.set_gain(gain)
 
     # Objects and light
 
@@ -197,20 +166,18 @@ class Bench:
         if changer.slot() == slot and not self._must_move:
             return
         self.checkpoint()
-        shining = self._shining
         if changer.needs_operator:
-            self.darken()
-            self.set_shutter(False)
-        changer.move_to(slot, CHANGE_PATIENCE_S)
+            with self._in_the_dark():
+                self.cover_camera()
+                changer.move_to(slot, CHANGE_PATIENCE_S)
+        else:
+            changer.move_to(slot, CHANGE_PATIENCE_S)
         self._object_changes += 1
         self._must_move = False
-        if shining and not self._shining:
-            self._unblock(shining)
 
     def illuminate(self, source: Source, power_mw: float, levels: GreyLevels | None = None) -> None:
         """Shine one source, and no other; with `levels`, through that pattern."""
-        light = self.light(source)
-        check_power(LIGHT_TABLES[source], power_mw, light.max_power_mw)
+        check_power(LIGHT_TABLES[source], power_mw, self.light(source).max_power_mw)
         if source not in self._safe_power_mw:
             self.prepare([source])
         if power_mw > self._safe_power_mw[source]:
@@ -218,30 +185,38 @@ class Bench:
                 f"{power_mw:g} mW from the {LIGHT_TABLES[source]} would be too bright for the "
                 f"camera at this gain; {self._safe_power_mw[source]:.3g} mW is the most."
             )
-        if self._shining != source:
+        # The brighter of two patterns must never meet the higher of two powers.
+        if self._lights.shining != source:
             self.darken()
+        elif power_mw < self._lights.power_mw.get(source, math.inf):
+            self._lights.set_power(source, power_mw)
         if levels is not None:
-            # The brighter of two patterns must never meet the higher of two powers.
-            self._set_power(source, min(power_mw, self._power_mw.get(source, power_mw)))
-            self.show(levels)
-            self._wait_until_settled()
-        self._set_power(source, power_mw)
-        if self._shining != source:
-            self._unblock(source)
+            self.show(levels, keep_light=True)
+        self._wait_until_settled()
+        self._lights.set_power(source, power_mw)
+        self._lights.shine(source)
 
-    def show(self, levels: GreyLevels) -> None:
-        """The next stream starts only once this pattern has settled."""
+    def show(self, levels: GreyLevels, *, keep_light: bool = False) -> None:
+        """Blocks the pump until `illuminate` names a power for this pattern.
+
+        `keep_light` is for a pattern known to be safe at the present power. The next stream starts
+        only once the pattern has settled.
+        """
+        if self._lights.shining == "spdc" and not keep_light:
+            self.darken()
         self.devices.slm.show(levels)
         self._settled_ns = self.clock.now_ns() + round(self.settle_s * 1e9)
 
     def darken(self) -> None:
-        if self._shining:
-            source, self._shining = self._shining, None
-            self.devices.lights[source].block()
+        self._lights.darken()
 
     def set_shutter(self, is_open: bool) -> None:
-        if self.devices.camera.shutter_open() != is_open:
-            self.devices.camera.set_shutter(is_open)
+        with self.safe_on_failure():
+            self._acquisition.set_shutter(is_open)
+
+    def cover_camera(self) -> None:
+        """Before a person comes to the bench. The next frames raise the gain in steps again."""
+        self._acquisition.cover()
 
     # Frames
 
@@ -249,32 +224,10 @@ class Bench:
         self, region: Region, frames: int | None, *, shutter_open: bool = True, settle: bool = True
     ) -> Generator[FrameBatch, None, None]:
         """This many frames, or with None an endless stream. Lost frames are made up for."""
-        camera, table = self.devices.camera, self.config.camera
-        wanted = Readout(region, table.binning, table.frame_rate_hz)
-        if camera.readout() != wanted:
-            camera.configure(wanted)
-        self.set_shutter(shutter_open)
-        if settle:
-            self._wait_until_settled()
-        batch_frames = max(BATCH_BYTES // (2 * math.prod(region.shape)), 1)
-        if self.real_time:
-            batch_frames = min(batch_frames, math.ceil(BATCH_S * table.frame_rate_hz))
-        left = math.inf if frames is None else frames
-        while left > 0:
-            self.checkpoint()
-            guard = FrameGuard(table.bright_counts)
-            camera.start()
-            try:
-                while left > 0 and not (self.control.paused or self.control.stopping):
-                    count = int(min(batch_frames, left))
-                    batch = camera.read(count, FRAME_PATIENCE_S + count / table.frame_rate_hz)
-                    if self.control.stopping:
-                        break  # an emergency stop may have blocked the light during these frames
-                    self._vet(batch, guard)
-                    left -= len(batch.counts)
-                    yield batch
-            finally:
-                _attempt([camera.stop])
+        with self.safe_on_failure():
+            if settle:
+                self._wait_until_settled()
+            yield from self._acquisition.stream(region, frames, shutter_open)
 
     def grab(self, region: Region, frames: int, **options: bool) -> NDArray[np.uint16]:
         with closing(self.stream(region, frames, **options)) as batches:
@@ -285,105 +238,88 @@ class Bench:
     def emergency_stop(self) -> None:
         """Block all light now, from any thread. None returns until `control.reset()`."""
         self.control.stop()
-        blocks = [light.block for light in self.devices.lights.values()]
-        _attempt(blocks)
-        with self._unblocking:  # an unblock that was already under way
-            self._shining = None
-            _attempt(blocks)
+        if not self._closed:
+            self._lights.block_all()
 
     def make_safe(self) -> list[Exception]:
         """Light off first, then gain and shutter. Each step is tried; failures are returned."""
-        lights, camera = self.devices.lights.values(), self.devices.camera
-        self._shining = None
-        return _attempt(
-            [light.block for light in lights]
-            + [light.turn_off for light in lights]
-            + [partial(camera.set_em_gain, 0), partial(camera.set_shutter, False)]
-        )
+        return [] if self._closed else attempt(self._steps_to_safety())
+
+    @contextmanager
+    def safe_on_failure(self) -> Iterator[None]:
+        """Put it inside a block that writes files, so that the light goes off before they close."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            if error is not self._made_safe_after:  # once, since a silent device takes its time
+                self._made_safe_after = error
+                if self.make_safe():
+                    error.add_note(NOT_SAFE)
+            raise
 
     def close(self) -> None:
-        self.make_safe()
-        _attempt(device.close for device in self.devices.by_name.values())
+        if not self._closed:
+            self._closed = True
+            self.control.stop()
+            closings = [device.close for device in self.devices.by_name.values()]
+            attempt([*self._steps_to_safety(), *closings, self._release])
 
     # Private
 
+    def _steps_to_safety(self) -> list[Callable[[], None]]:
+        self._safe_power_mw.clear()  # someone may now change the filters
+        self._meter_due_ns = -math.inf
+        return self._lights.steps_to_turn_off() + self._acquisition.steps_to_protect()
+
     def _take_first_light(self, source: Source) -> None:
-        """Look at a source with the EM gain off, then raise the gain in steps."""
-        light, table = self.light(source), self.config.camera
-        power_mw = FIRST_LIGHT_SHARE * light.max_power_mw
-        changer = self.devices.changer
-        slot = changer.slot() if changer else None
-        self.darken()
-        self.place(EMPTY_SLOT)
-        dark_counts = self._measure_bias()
-        self._set_power(source, power_mw)
-        try:
-            self._unblock(source)
-            for gain in (*(step for step in GAIN_STEPS if step < table.em_gain), table.em_gain):
-                self.set_gain(gain)
-                counts = self.grab(self.whole_sensor, FIRST_LIGHT_FRAMES)
-                at_full_gain = (
-                    steady_excess_counts(counts, dark_counts) * table.em_gain / max(gain, 1)
-                )
-                if at_full_gain > table.bright_counts:
-                    self.make_safe()
-                    raise BenchError(
-                        f"The {LIGHT_TABLES[source]} at {power_mw:g} mW is too bright for an EM "
-                        f"gain of {table.em_gain}. Check the filters and the room's light, add "
-                        "attenuation, or lower its max_power_mw."
-                    )
-        finally:
+        """At the brightest that the bench can be: with no object, and a blank SLM."""
+        power_mw, table = self.first_light_mw(source), self.config.camera
+        slot = self.devices.changer.slot() if self.devices.changer else None
+        levels = self.devices.slm.shown().copy()
+        is_patterned = source == "spdc" and levels.any()
+        with self.safe_on_failure():
             self.darken()
-        self._safe_power_mw[source] = power_mw * table.bright_counts / max(at_full_gain, 1.0)
+            self.set_gain(0)
+            self.place(EMPTY_SLOT)
+            if is_patterned:
+                self.show(np.zeros_like(levels))
+            self._wait_until_settled()
+            self._lights.set_power(source, power_mw)
+            self._lights.shine(source)
+            excess_counts = self._acquisition.prove_light(
+                f"The light with the {LIGHT_TABLES[source]} at {power_mw:g} mW", table.em_gain
+            )
+            self.darken()
+        self._safe_power_mw[source] = power_mw * table.bright_counts / max(excess_counts, 1.0)
+        if is_patterned:
+            self.show(levels)
         if slot is not None:
             self.place(slot)
 
-    def _measure_bias(self) -> NDArray[np.float64]:
-        self.set_gain(0)
-        counts = self.grab(self.whole_sensor, FIRST_LIGHT_FRAMES, shutter_open=False)
-        self._bias_counts = float(np.median(counts))
-        return np.asarray(np.median(counts, axis=0))
+    @contextmanager
+    def _in_the_dark(self) -> Iterator[None]:
+        shining = self._lights.shining
+        self.darken()
+        yield
+        if shining:
+            self._lights.shine(shining)
 
-    def _vet(self, batch: FrameBatch, guard: FrameGuard) -> None:
+    def _before_stream(self) -> None:
+        self.checkpoint()
+        self._lights.withdraw_unwanted()
+
+    def _check_light(self) -> None:
+        self._lights.check_still_shining()
+        table, pump_mw = self.config.power_meter, self._lights.power_mw.get("spdc", 0.0)
+        if table and self._lights.shining == "spdc" and self.clock.now_ns() >= self._meter_due_ns:
+            meter = cast(PowerMeter, self.devices.others["power_meter"])
+            check_pump_power(meter, table.pump_share, pump_mw, self.light("spdc").max_power_mw)
+            self._meter_due_ns = self.clock.now_ns() + METER_EVERY_S * 1e9
+
+    def _count_frames(self, batch: FrameBatch) -> None:
         self._frames += len(batch.counts) + batch.lost_before
         self.lost_frames += batch.lost_before
-        if self._bias_counts is not None and guard.too_bright(batch.counts, self._bias_counts):
-            self.make_safe()
-            self._safe_power_mw.clear()
-            raise BenchError(
-                "The camera saw bright light, so the light is off, the EM gain dropped and the "
-                "shutter closed. Check the filters, the attenuation and the room's light."
-            )
-        refuse_blank_frames(batch.counts)
         self.on_frames(batch)
-
-    def _set_power(self, source: Source, power_mw: float) -> None:
-        if self._power_mw.get(source) != power_mw:
-            self._power_mw.pop(source, None)
-            self.devices.lights[source].set_power(power_mw)
-            self._power_mw[source] = power_mw
-
-    def _unblock(self, source: Source) -> None:
-        light = self.devices.lights[source]
-        self.control.wait()
-        if not light.status().emitting:
-            light.turn_on(WARM_UP_PATIENCE_S)
-        with self._unblocking:
-            if not self.control.stopping:
-                self._shining = source
-                light.unblock()
-        self.control.wait()
 
     def _wait_until_settled(self) -> None:
         self.clock.sleep((self._settled_ns - self.clock.now_ns()) / 1e9)
-
-
-def _attempt(steps: Iterable[Callable[[], object]]) -> list[Exception]:
-    failures = []
-    for step in steps:
-        try:
-            step()
-        except Exception as error:
-            log.error("While making the bench safe: %s", error)
-            failures.append(error)
-    return failures

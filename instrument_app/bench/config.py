@@ -4,7 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 
 from instrument_app.errors import InputError
 
@@ -12,6 +19,11 @@ SIM_DRIVER = "sim"
 DEVICE_TABLES = ("camera", "slm", "laser", "reference", "changer")
 MAX_REGION_PIXELS = 128
 MAX_ORDINARY_EM_GAIN = 300
+
+BACKSLASH_ADVICE = (
+    "Between double quotes a backslash starts an escape, so put a Windows path in single quotes: "
+    r"'C:\data\file'."
+)
 
 Source = Literal["spdc", "coherent"]
 
@@ -27,7 +39,7 @@ class DeviceTable(Table):
 
     model_config = ConfigDict(extra="allow")
 
-    driver: str
+    driver: Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
     """The driver's name; "sim" is the simulated twin."""
 
     @property
@@ -58,18 +70,15 @@ class CameraTable(DeviceTable):
 
 class LightTable(DeviceTable):
     max_power_mw: float | None = Field(None, gt=0)
-    """The ceiling. A real source must state it."""
+    """The ceiling: a request for more is refused. Required for a real source."""
 
-    @model_validator(mode="after")
-    def _real_source_has_ceiling(self) -> Self:
-        if self.driver != SIM_DRIVER and self.max_power_mw is None:
-            raise ValueError("a real light source needs max_power_mw")
-        return self
+
+class PowerMeterTable(DeviceTable):
+    pump_share: float | None = Field(None, gt=0, le=1)
+    """The fraction of the pump that reaches the meter; without it, only an excess is noticed."""
 
 
 class OpticsTable(Table):
-    """The bench as drawn. Calibration starts from these values and measures the true ones."""
-
     crystal_length_mm: float = Field(1.0, ge=0.1, le=10)
     """Length of the BBO crystal."""
     pump_waist_um: float = Field(200.0, ge=20, le=2000)
@@ -120,15 +129,25 @@ class SimTable(Table):
 
 class BenchConfig(Table):
     camera: CameraTable
+    """The EMCCD."""
     slm: DeviceTable
+    """The spatial light modulator that shapes the pump."""
     laser: LightTable
+    """The pump."""
     reference: LightTable | None = None
+    """Optional: the coherent source of the `conventional` condition."""
     changer: DeviceTable | None = None
-    power_meter: DeviceTable | None = None
+    """Optional: what puts objects into the beam. Training needs one."""
+    power_meter: PowerMeterTable | None = None
+    """Optional: a meter in the pump's beam, after its shutter and wave plate."""
     optics: OpticsTable = OpticsTable()
+    """The bench as drawn. Calibration starts from these values and measures the true ones."""
     calibration: CalibrationTable = CalibrationTable()
+    """How calibrations are taken and kept."""
     conditions: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")], Condition] = {}
+    """Optional: conditions of your own, one table each, for --condition."""
     sim: SimTable = SimTable()
+    """The simulated bench."""
 
     @property
     def devices(self) -> dict[str, DeviceTable]:
@@ -177,6 +196,8 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
         if isinstance(value, dict):
             _anchor_paths(value, folder)
         elif isinstance(value, str) and key.rpartition("_")[2] in ("file", "folder"):
+            if any(character < " " for character in value):
+                raise InputError(f"{key} in the configuration reads {value!r}. {BACKSLASH_ADVICE}")
             table[key] = str(folder / Path(value).expanduser())
 
 
@@ -189,7 +210,11 @@ def load_config(path: Path) -> BenchConfig:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. `photoncat init` writes a configuration."
         ) from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        is_escape = any(word in str(error) for word in ("escape", "Escape", "hex value"))
+        advice = BACKSLASH_ADVICE if is_escape else 'Write text = "in quotes" and numbers as 1.5.'
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
     except ValidationError as error:
         raise InputError(f"In {path}, {explain(error)}.") from error

@@ -1,6 +1,7 @@
 """The one place that builds devices from a configuration."""
 
-from collections.abc import Callable
+import atexit
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,19 +10,34 @@ from pydantic import ValidationError
 from drivers.clock import Clock, RealClock
 from drivers.errors import DeviceError
 from instrument_app.bench import registry
-from instrument_app.bench.bench import LIGHT_TABLES, Bench, Devices, Images
-from instrument_app.bench.config import SIM_DRIVER, BenchConfig, DeviceTable, explain
-from instrument_app.errors import InputError
+from instrument_app.bench.bench import Bench, Images
+from instrument_app.bench.config import SIM_DRIVER, BenchConfig, explain
+from instrument_app.bench.devices import LIGHT_TABLES, Devices
+from instrument_app.bench.endings import attempt
+from instrument_app.bench.ownership import owning
+from instrument_app.bench.registry import nobody_to_ask
+from instrument_app.bench.watchdog import watching
+from instrument_app.errors import InputError, Stopped
 from sim_drivers import twins
 
 
-def check_config(config: BenchConfig) -> None:
-    """Find every mistake that can be found without touching a device."""
+def table_mistakes(config: BenchConfig) -> dict[str, str]:
+    """What is wrong in each device's table, as far as shows without touching the device."""
+    mistakes = {}
     for name, table in config.devices.items():
-        if table.driver != SIM_DRIVER:
-            registry.check_table(name, table)
+        if table.driver != SIM_DRIVER or name == "power_meter":
+            try:
+                registry.check_table(name, table)
+            except InputError as error:
+                mistakes[name] = str(error)
         elif table.options:
-            raise InputError(f"{name}.{next(iter(table.options))}: the twin has no such key.")
+            mistakes[name] = f"{name}.{next(iter(table.options))}: the twin has no such key."
+    return mistakes
+
+
+def check_config(config: BenchConfig) -> None:
+    if mistakes := table_mistakes(config):
+        raise InputError("\n".join(mistakes.values()))
     _truth(config)
 
 
@@ -34,8 +50,63 @@ def needs_operator(config: BenchConfig, *names: str) -> list[str]:
     ]
 
 
-def nobody_to_ask(request: str) -> None:
-    raise DeviceError(f"Nobody is there to answer this: {request} Run it from a terminal.")
+class Connection:
+    """Those of the named devices that open, and what is wrong with the others."""
+
+    def __init__(
+        self,
+        config: BenchConfig,
+        names: Iterable[str],
+        clock: Clock | None = None,
+        ask_operator: Callable[[str], None] = nobody_to_ask,
+    ) -> None:
+        self.clock = clock or (twins.VirtualClock() if config.all_simulated else RealClock())
+        self._config, self._ask_operator = config, ask_operator
+        self.devices: dict[str, Any] = {}
+        self.problems: dict[str, str] = {}
+        self.held = ExitStack()
+        # Lights first, since opening blocks one that was left on, and closing goes the same way.
+        names = sorted(names, key=lambda name: name not in LIGHT_TABLES.values())
+        has_twins = any(config.devices[name].driver == SIM_DRIVER for name in names)
+        self.world = _world(config, self.clock) if has_twins else None
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._guard(names)
+            for name in names:
+                try:
+                    self.devices[name] = self.open_device(name)
+                except DeviceError as error:
+                    self.problems[name] = str(error)
+            on_failure.pop_all()
+
+    def open_device(self, name: str, slots: tuple[str, ...] = ()) -> Any:
+        table = self._config.devices[name]
+        if self.world and table.driver == SIM_DRIVER:
+            return _twin(name, self._config, self.world)
+        return registry.open_device(
+            name, table, clock=self.clock, ask_operator=self._ask_operator, slots=slots
+        )
+
+    def close_unless_complete(self) -> None:
+        if self.problems:
+            self.close()
+            raise DeviceError("\n".join(f"[{name}] {why}" for name, why in self.problems.items()))
+
+    def close(self) -> None:
+        attempt([*(device.close for device in self.devices.values()), self.held.close])
+
+    def _guard(self, names: list[str]) -> None:
+        tables = self._config.devices
+        real = {name: tables[name] for name in names if tables[name].driver != SIM_DRIVER}
+        self.held.enter_context(owning(real))
+        lights = {
+            name: table
+            for name, table in real.items()
+            if name in LIGHT_TABLES.values()
+            and not registry.driver_options(name, table).needs_operator
+        }
+        if lights:
+            self.held.enter_context(watching(lights))
 
 
 def connect(
@@ -50,42 +121,57 @@ def connect(
     if clock is None:
         real_time = real_time or not config.all_simulated
         clock = RealClock() if real_time else twins.VirtualClock()
-    has_twins = any(table.driver == SIM_DRIVER for table in config.devices.values())
-    world = _world(config, clock) if has_twins else None
+    bench: Bench | None = None
 
-    def open_device(name: str, table: DeviceTable, slots: tuple[str, ...] = ()) -> Any:
-        if world and table.driver == SIM_DRIVER:
-            return _twin(name, config, world)
-        return registry.open_device(
-            name, table, clock=clock, ask_operator=ask_operator, slots=slots
-        )
+    def ask_with_camera_covered(request: str) -> None:
+        if bench:
+            bench.cover_camera()
+        try:
+            ask_operator(request)
+        except EOFError:
+            raise Stopped(f"Stopped, as nobody answered this: {request}") from None
 
-    opened, problems = {}, []
-    with ExitStack() as undo:
-        for name, table in config.devices.items():
-            try:
-                opened[name] = open_device(name, table)
-                undo.callback(opened[name].close)
-            except DeviceError as error:
-                problems.append(f"[{name}] {error}")
-        if problems:
-            raise DeviceError("\n".join(problems))
-        undo.pop_all()
-
-    lights = {source: opened.pop(name) for source, name in LIGHT_TABLES.items() if name in opened}
-    devices = Devices(
-        opened.pop("camera"), opened.pop("slm"), lights, opened.pop("changer", None), opened
-    )
+    connection = Connection(config, config.devices, clock, ask_with_camera_covered)
+    connection.close_unless_complete()
+    devices, world = Devices.from_names(connection.devices), connection.world
 
     def load_objects(images: Images) -> None:
         if world and config.changer and config.changer.driver == SIM_DRIVER:
             world.objects = {slot: image for slot, image in images.items() if image is not None}
-        elif config.changer and needs_operator(config, "changer"):
-            devices.changer = open_device("changer", config.changer, tuple(images))
+        elif devices.changer and devices.changer.needs_operator:
+            devices.changer.close()
+            devices.changer = connection.open_device("changer", tuple(images))
 
-    return Bench(
-        config, devices, clock, real_time=real_time, simulation=world, load_objects=load_objects
+    bench = Bench(
+        config,
+        devices,
+        clock,
+        real_time=real_time,
+        attended=ask_operator is not nobody_to_ask,
+        simulation=world,
+        load_objects=load_objects,
+        release=connection.held.close,
     )
+    if not config.all_simulated:
+        atexit.register(bench.close)
+        connection.held.callback(atexit.unregister, bench.close)
+    return bench
+
+
+def connect_switchable(
+    config: BenchConfig, ask_operator: Callable[[str], None]
+) -> tuple[Bench, Callable[[bool], None]]:
+    """The bench, and a switch for real time. With any real device the switch does nothing."""
+    if not config.all_simulated:
+        return connect(config, ask_operator=ask_operator), lambda real_time: None
+    clock = twins.SwitchableClock()
+    bench = connect(config, ask_operator=ask_operator, clock=clock)
+
+    def run_in_real_time(real_time: bool) -> None:
+        clock.run_in_real_time(real_time)
+        bench.real_time = real_time
+
+    return bench, run_in_real_time
 
 
 def _truth(config: BenchConfig) -> twins.Truth:

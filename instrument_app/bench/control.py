@@ -41,5 +41,8 @@ class Control:
         # Polled, because Windows does not let Ctrl-C through an endless wait.
         while not self._going.wait(_POLL_S):
             pass
+        self.raise_if_stopping()
+
+    def raise_if_stopping(self) -> None:
         if self.stopping:
             raise Stopped("Stopped on request.")

@@ -9,11 +9,12 @@ from pydantic import Field, ValidationError
 
 from drivers.clock import Clock
 from drivers.device import Device
+from drivers.errors import DeviceError
 from drivers.light import LightSource
 from drivers.lights.by_hand import HandSwitchedLight
 from drivers.options import DriverContext, DriverOptions, Options
 from drivers.vendor import failures_named
-from instrument_app.bench.config import SIM_DRIVER, DeviceTable, explain
+from instrument_app.bench.config import SIM_DRIVER, DeviceTable, LightTable, explain
 from instrument_app.errors import InputError
 
 ENTRY_POINT_GROUP = "photoncat.drivers"
@@ -59,6 +60,10 @@ def check_table(name: str, table: DeviceTable) -> None:
     _parse(name, table)
 
 
+def driver_options(name: str, table: DeviceTable) -> DriverOptions:
+    return _parse(name, table)[0]
+
+
 def needs_operator(name: str, table: DeviceTable) -> bool:
     options, path = _parse(name, table)
     return options.needs_operator or bool(path and path.switch_by_hand)
@@ -73,10 +78,7 @@ def open_device(
     slots: Sequence[str],
 ) -> Device:
     options, path = _parse(name, table)
-    shared_keys = {field.name for field in fields(DriverContext)} & set(type(table).model_fields)
-    context = DriverContext(
-        name, clock, ask_operator, slots, **table.model_dump(include=shared_keys)
-    )
+    context = _context(name, table, clock, ask_operator, slots)
     with failures_named(f"Cannot open the {name} ({table.driver})", f"Check the [{name}] table."):
         device = options.open(context)
     if path and path.switch_by_hand and not options.needs_operator:
@@ -84,11 +86,20 @@ def open_device(
     return device
 
 
+def switch_off(name: str, table: DeviceTable, clock: Clock) -> None:
+    """Stop a light source that a killed program left on."""
+    driver_options(name, table).switch_off(_context(name, table, clock, nobody_to_ask, ()))
+
+
+def nobody_to_ask(request: str) -> None:
+    raise DeviceError(f"Nobody is there to answer this: {request} Run it from a terminal.")
+
+
 def options_class(name: str, driver: str) -> type[DriverOptions]:
     """The options of a driver for the table `name`, from this package or a lab's own."""
     known = {key: EntryPoint(key, target, "") for key, target in BUILT_IN[name].items()}
     for entry in entry_points(group=f"{ENTRY_POINT_GROUP}.{name}"):
-        known.setdefault(entry.name, entry)
+        known.setdefault(entry.name.lower(), entry)
     entry_point = known.get(driver)
     if entry_point is None:
         twin = [] if name == "power_meter" else [SIM_DRIVER]
@@ -108,9 +119,30 @@ def options_class(name: str, driver: str) -> type[DriverOptions]:
     return loaded
 
 
+def _context(
+    name: str,
+    table: DeviceTable,
+    clock: Clock,
+    ask_operator: Callable[[str], None],
+    slots: Sequence[str],
+) -> DriverContext:
+    shared_keys = {field.name for field in fields(DriverContext)} & set(type(table).model_fields)
+    return DriverContext(name, clock, ask_operator, slots, **table.model_dump(include=shared_keys))
+
+
 def _parse(name: str, table: DeviceTable) -> tuple[DriverOptions, ReferencePath | None]:
     driver_class = options_class(name, table.driver)
     values, path = table.options, None
+    if isinstance(table, LightTable) and table.max_power_mw is None:
+        fields_of_driver = driver_class.model_fields
+        others = [
+            k for k, field in fields_of_driver.items() if field.is_required() and k not in values
+        ]
+        raise InputError(
+            "".join(f"{name}.{key}: missing; " for key in others)
+            + f"{name}.max_power_mw: missing. A real light source needs max_power_mw, the most "
+            "that the bench can take."
+        )
     if name == "reference":
         path_values = {key: values.pop(key) for key in ReferencePath.model_fields if key in values}
         path = _check_reference_path(path_values, table.model_dump()["max_power_mw"])

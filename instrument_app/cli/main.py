@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from drivers.errors import DeviceError
 from instrument_app.bench.config import explain
-from instrument_app.cli.output import print_result
-from instrument_app.errors import InputError, PhotoncatError, Stopped
+from instrument_app.bench.endings import termination_as_interrupt
+from instrument_app.cli.output import print_examination, print_result
+from instrument_app.errors import BenchError, InputError, PhotoncatError, Stopped
 from instrument_app.procedures import parameters as p
 
 if TYPE_CHECKING:
@@ -45,6 +46,41 @@ def run(
 ) -> None:
     """The main job: calibrate, train and test each condition, and write report.html."""
     _start(options, bench, json)
+
+
+@app.command(sort_key=2)
+def init(
+    file: Annotated[Path, Parameter(help="The file to write.")] = p.DEFAULT_CONFIG,
+    *,
+    json: Json = False,
+) -> None:
+    """Write a commented bench.toml; an existing file is never overwritten."""
+    from instrument_app.bench.template import write_config_template
+
+    write_config_template(file)
+    print_result({"config": str(file)}, json)
+    print("Edit it for your devices, then run `photoncat doctor`.", file=sys.stderr)
+
+
+@app.command(sort_key=2.5)
+def doctor(*, bench: BenchOptions = ANY_BENCH, json: Json = False) -> None:
+    """Open and check every device, without making light."""
+    config = bench.resolve()
+    from instrument_app.bench.doctor import examine
+
+    result = examine(config)
+    print_examination(result, json)
+    problems = [f"[{name}] {d['problem']}" for name, d in result["devices"].items() if d["problem"]]
+    if problems:
+        raise BenchError("\n".join(["The bench is not ready.", *problems]))
+
+
+@app.command(sort_key=20)
+def warm_up(*, bench: BenchOptions = ANY_BENCH, json: Json = False) -> None:
+    """Warm the camera's sensor, which otherwise stays cold, so that it can be switched off."""
+    from instrument_app.bench.warm_up import warm_up_camera
+
+    print_result(warm_up_camera(bench.resolve()), json)
 
 
 @app.command(sort_key=3)
@@ -156,7 +192,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.getLogger("instrument_app").setLevel(logging.INFO)
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
-        command(*bound.args, **bound.kwargs)
+        with termination_as_interrupt():
+            command(*bound.args, **bound.kwargs)
     except CycloptsError as error:
         cause = error.__cause__
         return _fail(
@@ -167,11 +204,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(error, BAD_INPUT)
     except (Stopped, KeyboardInterrupt) as error:
-        return _fail(error if str(error) else "Stopped.", STOPPED)
+        return _fail(error, STOPPED)
     except (PhotoncatError, DeviceError) as error:
         return _fail(error, FAILED)
     except OSError as error:
-        return _fail(f"{error}. Check the path, its permissions and the disk's free space.", FAILED)
+        return _fail(error, FAILED, ". Check the path, its permissions and the disk's free space.")
     return 0
 
 
@@ -179,6 +216,7 @@ def _option_problem(error: ValidationError) -> str:
     return f"{explain(error, as_options=True)}."
 
 
-def _fail(message: object, status: int) -> int:
-    print(f"photoncat: {message}", *getattr(message, "__notes__", []), file=sys.stderr)
+def _fail(message: object, status: int, advice: str = "") -> int:
+    notes = getattr(message, "__notes__", [])
+    print(f"photoncat: {str(message) or 'Stopped.'}{advice}", *notes, sep="\n", file=sys.stderr)
     return status

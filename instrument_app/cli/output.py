@@ -24,6 +24,23 @@ def print_result(result: Mapping[str, Any], as_json: bool) -> None:
     _print_table(_rows(rest))
 
 
+def print_examination(result: Mapping[str, Any], as_json: bool) -> None:
+    """Without the problems' texts, which belong on standard error."""
+    if as_json:
+        print_result(result, as_json)
+        return
+    if result["simulated"]:
+        print(SIMULATED_MARK)
+    rows: list[tuple[str, object]] = []
+    for name, device in result["devices"].items():
+        identity = f", {device['model']}, serial {device['serial']}" if "model" in device else ""
+        rows.append(
+            (name, f"{'PROBLEM' if device['problem'] else 'ok'}: {device['driver']}{identity}")
+        )
+        rows += _rows(device.get("versions", {}) | device.get("readings", {}), "  ")
+    _print_table([*rows, *_rows({"versions": result["versions"]})])
+
+
 def _rows(values: Mapping[str, Any], indent: str = "") -> Iterable[tuple[str, object]]:
     for key, value in values.items():
         name = indent + (key if indent else key.replace("_", " "))

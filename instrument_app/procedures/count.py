@@ -13,7 +13,7 @@ from drivers.changer import EMPTY_SLOT
 from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
 from instrument_app.analysis.light import total_photons
 from instrument_app.analysis.pairs import find_pair_peak
-from instrument_app.bench.bench import BATCH_BYTES
+from instrument_app.bench.acquisition import BATCH_BYTES
 from instrument_app.bench.cost import Cost
 from instrument_app.fitting.bench_model import tilt_pattern
 from instrument_app.procedures.calibrate import calibrated_bench
@@ -39,6 +39,8 @@ def steps_for_count(parameters: CountParameters) -> list[str]:
 
 def count(context: Context, parameters: CountParameters) -> dict[str, Any]:
     """Publishes `count`, with the `statistics` so far, which the listener must not keep."""
+    if parameters.slot != EMPTY_SLOT and context.task is None:
+        context.bench.mount({parameters.slot: None})
     calibrated = calibrated_bench(context, steps_for_count(parameters))
     region, stream = calibrated.region, context.run.frames()
     statistics = ClickStatistics(region.shape, math.prod(region.shape) <= MAX_COVARIANCE_PIXELS)
@@ -50,6 +52,7 @@ def count(context: Context, parameters: CountParameters) -> dict[str, Any]:
     with (
         FrameWriter(stream, region, keep_raw=True) as writer,
         context.monitor.progress("Counting", parameters.shots) as advance,
+        context.bench.safe_on_failure(),
     ):
         advance(statistics.shots)
         while statistics.shots < parameters.shots:

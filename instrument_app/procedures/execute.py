@@ -1,11 +1,11 @@
 """Runs a job on a bench: the folder, the procedure, the report, and a safe bench at the end."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from instrument_app.bench.bench import Bench
+from instrument_app.bench.bench import NOT_SAFE, Bench
 from instrument_app.bench.connect import connect, nobody_to_ask
 from instrument_app.errors import BenchError, InputError
 from instrument_app.procedures.calibrate import calibrate
@@ -43,7 +43,8 @@ def execute(
     """
     if job.resumes and (result := job.resumes.result):
         return result
-    if bench is None and ask_operator is None and (devices := job.prompting_devices()):
+    is_attended = bench.attended if bench else ask_operator is not None
+    if not is_attended and (devices := job.prompting_devices()):
         raise InputError(
             f"[{devices[0]}] needs a person, and nobody is there to answer. Run this from a "
             "terminal or the bench window, or configure a device that works by itself."
@@ -58,25 +59,35 @@ def execute(
             bench.mount({item.slot: item.image for item in job.task.objects})
         record = job.resumes or _create_run(job, bench)
         monitor.publish("run", run=record)
-        with record.writing():
+        with _saying_how_to_resume(record), record.writing():
             result = _perform(job, Context(bench, record, monitor, job.task))
             write_report(record, result)
             record.update(result=result)
     return record.result or result
 
 
+@contextmanager
+def _saying_how_to_resume(record: Run) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise  # the same settings would fail again
+    except BaseException as error:
+        folder = f'"{record.folder}"' if " " in str(record.folder) else record.folder
+        error.add_note(f"To go on: photoncat resume {folder}")
+        raise
+
+
 def _perform(job: Job, context: Context) -> dict[str, Any]:
     bench, record = context.bench, context.run
     try:
-        findings = PROCEDURES[job.command](context, job.parameters)
+        with bench.safe_on_failure():
+            findings = PROCEDURES[job.command](context, job.parameters)
     except BenchError:
-        bench.make_safe()
         write_report(record, None)  # the plots of a failed calibration show what is wrong
         raise
-    finally:
-        failures = bench.make_safe()
-    if failures:
-        raise BenchError(f"The bench may not be safe; check it by hand. {failures[0]}")
+    if failures := bench.make_safe():
+        raise BenchError(f"{NOT_SAFE} {failures[0]}")
     paths = {"run": str(record.folder), "report": str(record.report_path)}
     return {"simulated": bench.simulated, **findings, **paths}
 

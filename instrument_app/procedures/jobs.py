@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 from drivers.changer import EMPTY_SLOT
-from instrument_app.bench.bench import LIGHT_TABLES
 from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.connect import check_config, needs_operator
+from instrument_app.bench.devices import LIGHT_TABLES
 from instrument_app.errors import InputError
 from instrument_app.learning.conditions import choose_conditions
 from instrument_app.learning.tasks import Task, load_task

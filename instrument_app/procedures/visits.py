@@ -49,6 +49,9 @@ def fresh_stage(
 ) -> Iterator[Stage]:
     """A stage that starts its stream anew, and ends with the light blocked."""
     stream.set_aside()
-    with FrameWriter(stream, calibrated.region, keep_raw) as writer:
+    with (
+        FrameWriter(stream, calibrated.region, keep_raw) as writer,
+        calibrated.bench.safe_on_failure(),
+    ):
         yield Stage(calibrated, name, seed, earlier, writer)
         calibrated.bench.darken()

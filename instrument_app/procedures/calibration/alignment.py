@@ -6,9 +6,9 @@ from scipy import ndimage
 
 from drivers.camera import Region
 from drivers.changer import EMPTY_SLOT
+from drivers.light import least_power_mw
 from instrument_app.analysis.light import arrivals
 from instrument_app.analysis.pairs import find_pair_peak
-from instrument_app.bench.bench import FIRST_LIGHT_SHARE
 from instrument_app.bench.patterns import PatternRenderer, nominal_response_rad
 from instrument_app.fitting import bench_model
 from instrument_app.fitting.model_fit import Comparison, Observation, fit_model
@@ -35,7 +35,7 @@ def calibrate_alignment(calibrated: CalibratedBench) -> Calibration:
         flat_rad
     )
 
-    search_mw = FIRST_LIGHT_SHARE * ceiling_mw
+    search_mw = bench.first_light_mw("spdc")
     bench.place(EMPTY_SLOT)
     bench.illuminate("spdc", search_mw, flat)
     light = arrivals(
@@ -54,6 +54,7 @@ def calibrate_alignment(calibrated: CalibratedBench) -> Calibration:
 
     photons_per_mw = float(smooth.max()) / search_mw
     power_mw = min(BEST_PHOTONS_A_PIXEL / photons_per_mw, ceiling_mw)
+    power_mw = max(power_mw, least_power_mw(bench.light("spdc")))
     window = calibrated.window_around(*ndimage.center_of_mass(smooth * (smooth > smooth.max() / 2)))
     bench.illuminate("spdc", power_mw)
     statistics = calibrated.statistics(window, PAIR_FRAMES)

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from drivers.changer import EMPTY_SLOT
+from drivers.light import least_power_mw
 from instrument_app.analysis.light import arrivals, expected_clicks, total_photons
-from instrument_app.bench.bench import FIRST_LIGHT_SHARE, LIGHT_TABLES
 from instrument_app.bench.config import Source
+from instrument_app.bench.devices import LIGHT_TABLES
 from instrument_app.errors import InputError
 from instrument_app.procedures.calibration.alignment import BEST_PHOTONS_A_PIXEL
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
@@ -24,7 +25,7 @@ FRAMES = PROBE_FRAMES + len(POWER_SHARES) * POINT_FRAMES
 def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
     bench, region = calibrated.bench, calibrated.region
     background, ceiling_mw = calibrated.background(region), bench.light(source).max_power_mw
-    probe_mw = FIRST_LIGHT_SHARE * ceiling_mw
+    probe_mw, least_mw = bench.first_light_mw(source), least_power_mw(bench.light(source))
     bench.place(EMPTY_SLOT)
     bench.illuminate(source, probe_mw, calibrated.untrained_levels if source == "spdc" else None)
     probed, error = calibrated.photons(PROBE_FRAMES)
@@ -35,8 +36,10 @@ def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
         )
         return Calibration(values={}, errors={}, arrays={}, verdict="bad", advice=advice)
 
-    top_mw = min(probe_mw * BEST_PHOTONS_A_PIXEL * background.size / probed, ceiling_mw)
-    powers_mw, means = top_mw * POWER_SHARES, []
+    top_mw = min(
+        max(probe_mw * BEST_PHOTONS_A_PIXEL * background.size / probed, 2 * least_mw), ceiling_mw
+    )
+    powers_mw, means = np.maximum(top_mw * POWER_SHARES, least_mw), []
     for power_mw in powers_mw.tolist():
         bench.illuminate(source, power_mw)
         means.append(calibrated.mean(region, POINT_FRAMES))
@@ -46,7 +49,7 @@ def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
     photons_per_mw = float(light_per_mw.sum())
 
     (bend, slope), covariance = np.polyfit(
-        POWER_SHARES, photons / powers_mw, 1, w=powers_mw / errors, cov="unscaled"
+        powers_mw / top_mw, photons / powers_mw, 1, w=powers_mw / errors, cov="unscaled"
     )
     nonlinearity, nonlinearity_error = bend / slope, np.sqrt(covariance[0, 0]) / abs(slope)
     values = {

@@ -134,6 +134,6 @@ class PanelProbe:
 
     def _watch(self, levels: GreyLevels, frames: int) -> NDArray[np.int64]:
         """Clicks in each frame, from the moment that a pattern is written."""
-        self._bench.show(levels)
+        self._bench.show(levels, keep_light=True)
         shots = self._calibrated.shots(self._calibrated.region, frames, settle=False)
         return np.concatenate([clicks.sum(axis=(1, 2)) for _, clicks in shots])

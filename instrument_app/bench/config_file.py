@@ -1,0 +1,134 @@
+"""Editing `bench.toml` key by key, with its comments and its order kept."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import tomlkit
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from tomlkit.exceptions import TOMLKitError
+
+from instrument_app.bench import registry
+from instrument_app.bench.config import (
+    DEVICE_TABLES,
+    SIM_DRIVER,
+    BenchConfig,
+    CalibrationTable,
+    CameraTable,
+    DeviceTable,
+    LightTable,
+    OpticsTable,
+    load_config,
+)
+from instrument_app.bench.connect import check_config
+from instrument_app.errors import InputError
+from instrument_app.storage.files import atomically
+
+TABLES: dict[str, type[BaseModel]] = {
+    "camera": CameraTable,
+    "slm": DeviceTable,
+    "laser": LightTable,
+    "reference": LightTable,
+    "changer": DeviceTable,
+    "power_meter": DeviceTable,
+    "optics": OpticsTable,
+    "calibration": CalibrationTable,
+}
+NO_DRIVER = "none"
+
+
+class ConfigFile:
+    """Takes any values, so that one can be typed after another; `config` and `save` check them."""
+
+    def __init__(self, path: Path, text: str, on_disk: bool = False) -> None:
+        self.path, self._document = path, tomlkit.parse(text)
+        self._saved_text = text if on_disk else None
+        if odd := [name for name in TABLES if not isinstance(self._document.get(name, {}), dict)]:
+            raise InputError(f"In {path}, {odd[0]} must be a table: write [{odd[0]}].")
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            return cls(path, path.read_text(encoding="utf-8-sig"), on_disk=True)
+        except (TOMLKitError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+
+    @classmethod
+    def of_twins(cls, path: Path) -> Self:
+        return cls(path, tomlkit.dumps({name: {"driver": SIM_DRIVER} for name in DEVICE_TABLES}))
+
+    @property
+    def is_saved(self) -> bool:
+        return self._document.as_string() == self._saved_text
+
+    def drivers(self, table: str) -> list[str]:
+        """Empty for a table that is no device."""
+        if table not in registry.BUILT_IN:
+            return []
+        is_optional = not BenchConfig.model_fields[table].is_required()
+        return registry.driver_names(table) + [NO_DRIVER] * is_optional
+
+    def driver(self, table: str) -> str:
+        return str(self.values(table).get("driver", NO_DRIVER))
+
+    def fields(self, table: str) -> dict[str, FieldInfo]:
+        """The keys that a table takes with its present driver."""
+        models, driver = [TABLES[table]], self.driver(table)
+        if table in registry.BUILT_IN:
+            if driver == NO_DRIVER or driver not in self.drivers(table):
+                return {}
+            if driver != SIM_DRIVER:
+                models.append(registry.options_class(table, driver))
+                models += [registry.ReferencePath] * (table == "reference")
+        fields = {key: field for model in models for key, field in model.model_fields.items()}
+        return {key: field for key, field in fields.items() if key != "driver"}
+
+    def values(self, table: str) -> dict[str, Any]:
+        values: dict[str, Any] = self._document.unwrap().get(table, {})
+        return values
+
+    def set_driver(self, table: str, driver: str) -> None:
+        """Keys that the new driver does not know are dropped."""
+        if driver == NO_DRIVER:
+            self._document.pop(table, None)
+            return
+        self._table(table)["driver"] = driver
+        for key in self.values(table).keys() - self.fields(table).keys() - {"driver"}:
+            del self._table(table)[key]
+
+    def set(self, table: str, key: str, entry: str | bool) -> None:
+        """As typed; an empty entry leaves the key to its default."""
+        if entry == "":
+            self._table(table).pop(key, None)
+        else:
+            self._table(table)[key] = _toml_value(entry, self.fields(table)[key])
+
+    def config(self) -> BenchConfig:
+        return load_config(self.path, self._document.as_string())
+
+    def save(self, path: Path | None = None) -> None:
+        """Only a configuration that could be connected is saved."""
+        check_config(self.config())
+        path, text = path or self.path, self._document.as_string()
+        with atomically(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+        self.path, self._saved_text = path, text
+
+    def _table(self, name: str) -> Any:
+        if name not in self._document:
+            self._document[name] = tomlkit.table()
+        return self._document[name]
+
+
+def _toml_value(entry: str | bool, field: FieldInfo) -> Any:
+    if isinstance(entry, bool):
+        return entry
+    try:
+        if isinstance(TypeAdapter(field.annotation).validate_python(entry), str | Path):
+            return entry
+    except ValidationError:
+        pass  # not text, so a number, a list or a table
+    try:
+        return tomlkit.value(entry)
+    except TOMLKitError:
+        return entry  # checking the configuration will name it
