@@ -2,7 +2,7 @@
 
 from sim_drivers.twins.camera import TwinCamera
 from sim_drivers.twins.changer import TwinChanger
-from sim_drivers.twins.clock import VirtualClock
+from sim_drivers.twins.clock import SwitchableClock, VirtualClock
 from sim_drivers.twins.light import TwinLight
 from sim_drivers.twins.slm import TwinSlm
 from sim_drivers.twins.truth import Drawing, Truth, draw_truth
@@ -10,6 +10,7 @@ from sim_drivers.twins.world import World
 
 __all__ = [
     "Drawing",
+    "SwitchableClock",
     "Truth",
     "TwinCamera",
     "TwinChanger",
