@@ -18,9 +18,11 @@ from instrument_app.bench.config import (
     DeviceTable,
     LightTable,
     OpticsTable,
+    PowerMeterTable,
     load_config,
 )
 from instrument_app.bench.connect import check_config
+from instrument_app.bench.template import config_template
 from instrument_app.errors import InputError
 from instrument_app.storage.files import atomically
 
@@ -30,7 +32,7 @@ TABLES: dict[str, type[BaseModel]] = {
     "laser": LightTable,
     "reference": LightTable,
     "changer": DeviceTable,
-    "power_meter": DeviceTable,
+    "power_meter": PowerMeterTable,
     "optics": OpticsTable,
     "calibration": CalibrationTable,
 }
@@ -56,6 +58,14 @@ class ConfigFile:
     @classmethod
     def of_twins(cls, path: Path) -> Self:
         return cls(path, tomlkit.dumps({name: {"driver": SIM_DRIVER} for name in DEVICE_TABLES}))
+
+    @classmethod
+    def from_template(cls, path: Path) -> Self:
+        return cls(path, config_template())
+
+    @property
+    def is_new(self) -> bool:
+        return self._saved_text is None
 
     @property
     def is_saved(self) -> bool:
@@ -123,8 +133,9 @@ class ConfigFile:
 def _toml_value(entry: str | bool, field: FieldInfo) -> Any:
     if isinstance(entry, bool):
         return entry
+    kind: Any = field.annotation
     try:
-        if isinstance(TypeAdapter(field.annotation).validate_python(entry), str | Path):
+        if isinstance(TypeAdapter(kind).validate_python(entry), str | Path):
             return entry
     except ValidationError:
         pass  # not text, so a number, a list or a table

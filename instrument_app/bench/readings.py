@@ -55,6 +55,8 @@ class Readings:
         self._due_s = 0.0
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=1000)
         bench.on_frames, bench.on_checkpoint = self._see, self.read_devices_if_due
+        self.read_devices()
+        self.read_lights()
 
     @property
     def frame_rate_hz(self) -> float:
@@ -66,7 +68,7 @@ class Readings:
         return sum(frames for _, frames in recent[1:]) / (recent[-1][0] - recent[0][0])
 
     def read_devices_if_due(self) -> None:
-        if time.monotonic() >= self._due_s:
+        if time.monotonic() >= self._due_s or self._bench.control.paused:
             self.read_devices()
 
     def read_devices(self) -> None:

@@ -97,13 +97,9 @@ def nobody_to_ask(request: str) -> None:
 
 def options_class(name: str, driver: str) -> type[DriverOptions]:
     """The options of a driver for the table `name`, from this package or a lab's own."""
-    known = {key: EntryPoint(key, target, "") for key, target in BUILT_IN[name].items()}
-    for entry in entry_points(group=f"{ENTRY_POINT_GROUP}.{name}"):
-        known.setdefault(entry.name.lower(), entry)
-    entry_point = known.get(driver)
+    entry_point = _entry_points(name).get(driver)
     if entry_point is None:
-        twin = [] if name == "power_meter" else [SIM_DRIVER]
-        choices = ", ".join([*sorted(known), *twin])
+        choices = ", ".join(driver_names(name))
         raise InputError(f"{name}.driver: {driver!r} is unknown. Choose from {choices}.")
     try:
         loaded = entry_point.load()
@@ -117,6 +113,18 @@ def options_class(name: str, driver: str) -> type[DriverOptions]:
             "Correct the entry point in its package."
         )
     return loaded
+
+
+def driver_names(name: str) -> list[str]:
+    """All that the table `name` may give as its driver."""
+    return sorted(_entry_points(name)) + [SIM_DRIVER] * (name != "power_meter")
+
+
+def _entry_points(name: str) -> dict[str, EntryPoint]:
+    known = {key: EntryPoint(key, target, "") for key, target in BUILT_IN[name].items()}
+    for entry in entry_points(group=f"{ENTRY_POINT_GROUP}.{name}"):
+        known.setdefault(entry.name.lower(), entry)
+    return known
 
 
 def _context(

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from instrument_app.bench.bench import NOT_SAFE, Bench
+from instrument_app.bench.config import BenchConfig, Table
 from instrument_app.bench.connect import connect, nobody_to_ask
 from instrument_app.errors import BenchError, InputError
 from instrument_app.procedures.calibrate import calibrate
@@ -92,13 +93,18 @@ def _perform(job: Job, context: Context) -> dict[str, Any]:
     return {"simulated": bench.simulated, **findings, **paths}
 
 
-def _create_run(job: Job, bench: Bench) -> Run:
-    details = {
+def run_details(bench: Bench, parameters: Table, config: BenchConfig) -> dict[str, Any]:
+    """What every run's record says of its settings and its bench."""
+    return {
         "simulated": bench.simulated,
-        "parameters": job.parameters.model_dump(mode="json"),
-        "config": job.config.model_dump(mode="json"),
+        "parameters": parameters.model_dump(mode="json"),
+        "config": config.model_dump(mode="json"),
         "devices": {name: asdict(d.identity) for name, d in bench.devices.by_name.items()},
     }
+
+
+def _create_run(job: Job, bench: Bench) -> Run:
+    details = run_details(bench, job.parameters, job.config)
     return Run.create(job.parameters.out, job.command, details, job.task)
 
 

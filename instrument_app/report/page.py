@@ -43,6 +43,10 @@ def write_page(path: Path, title: str, simulated: bool | None, sections: Sequenc
 
 
 def _png_base64(figure: Figure) -> str:
+    return base64.b64encode(figure_png(figure)).decode("ascii")
+
+
+def figure_png(figure: Figure, dpi: float = FIGURE_DPI) -> bytes:
     # Class and file names may hold dollar signs. Only matplotlib's own tick labels are formulas.
     ticks = [
         tick for axes in figure.axes for tick in axes.get_xticklabels() + axes.get_yticklabels()
@@ -51,5 +55,5 @@ def _png_base64(figure: Figure) -> str:
         if text.get_text() and r"\mathdefault" not in text.get_text():
             text.set_parse_math(False)
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=FIGURE_DPI)
-    return base64.b64encode(picture.getvalue()).decode("ascii")
+    figure.savefig(picture, format="png", dpi=dpi)
+    return picture.getvalue()

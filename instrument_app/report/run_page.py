@@ -25,12 +25,17 @@ ACCURACY_TEXT = (
 def write_report(run: Run, result: Mapping[str, Any] | None) -> None:
     """Without a result, the page shows the calibrations of a run that failed."""
     record = run.record
-    sections = [
+    sections = report_sections(run, result)
+    write_page(run.report_path, f"photoncat {record['command']}", record["simulated"], sections)
+
+
+def report_sections(run: Run, result: Mapping[str, Any] | None) -> list[Section]:
+    record = run.record
+    return [
         *_findings(run, record["command"], result or {}),
         *_calibrations(run),
         *_settings(run, record),
     ]
-    write_page(run.report_path, f"photoncat {record['command']}", record["simulated"], sections)
 
 
 def _findings(run: Run, command: str, result: Mapping[str, Any]) -> Iterator[Section]:
@@ -49,11 +54,15 @@ def _findings(run: Run, command: str, result: Mapping[str, Any]) -> Iterator[Sec
             if type(value) in (int, float)
         ]
         yield Section("Count", figures=[figure], table=[("Quantity", "Value"), *rows])
+    elif command == "record" and result:
+        rows = [(key.replace("_", " "), value) for key, value in result.items()]
+        yield Section("Recording", table=[("Quantity", "Value"), *rows])
     elif command == "classify" and result:
-        text = (
-            f"Slot {result['slot']} is classed as {result['class']} after {result['shots']} shots."
+        text = f"Slot {result['slot']} is classed as {result['class'] or result['verdict']} after {result['shots']} shots."
+        ranked = sorted(
+            (result["probabilities"] | result["other_probabilities"]).items(),
+            key=lambda item: -item[1],
         )
-        ranked = sorted(result["probabilities"].items(), key=lambda item: -item[1])
         yield Section("Class", text, table=[("Class", "Probability"), *ranked])
 
 

@@ -1,0 +1,1 @@
+"""Working the bench by hand: the light, the pattern, the live view and its recordings."""

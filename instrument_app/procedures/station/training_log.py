@@ -1,0 +1,45 @@
+"""The epochs and the latest pictures of each condition of one training."""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, Self
+
+from instrument_app.storage.checkpoints import load_checkpoint
+from instrument_app.storage.run import Run
+
+
+@dataclass
+class TrainingLog:
+    epochs: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    pictures: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """As far as a run has got."""
+        log = cls()
+        for name in run.record.get("conditions", {}):
+            if run.metrics_path(f"{name}-training").exists():
+                record, arrays = run.metrics(f"{name}-training")
+                log.epochs[name], log.pictures[name] = record.get("history", []), dict(arrays)
+            elif run.checkpoint_path(name).exists():
+                record = load_checkpoint(run.checkpoint_path(name)).record
+                log.epochs[name] = record.get("history", [])
+        return log
+
+    def put_after(self, earlier: "TrainingLog") -> None:
+        """`earlier` may have been read late enough to hold some of these epochs."""
+        self.pictures = earlier.pictures | self.pictures
+        self.epochs = earlier.epochs | {
+            name: [*(before := earlier.epochs.get(name, [])), *(e for e in now if e not in before)]
+            for name, now in self.epochs.items()
+        }
+
+    def curve(self, condition: str, key: str) -> tuple[list[int], list[float]]:
+        epochs = enumerate(self.epochs.get(condition, []), 1)
+        points = {number: epoch[key] for number, epoch in epochs if epoch.get(key) is not None}
+        return list(points), list(points.values())
+
+    def epochs_in_phase(self, condition: str) -> int:
+        """How many epochs the latest phase has had."""
+        places = [(e.get("cycle"), e.get("phase")) for e in reversed(self.epochs[condition])]
+        return len(list(takewhile(lambda place: place == places[0], places)))
