@@ -83,6 +83,21 @@ def warm_up(*, bench: BenchOptions = ANY_BENCH, json: Json = False) -> None:
     print_result(warm_up_camera(bench.resolve()), json)
 
 
+@app.command(sort_key=1)
+def gui(
+    *,
+    screenshot: Annotated[
+        Path | None, Parameter(help="Save a picture of the window once frames flow, and exit.")
+    ] = None,
+    seed: Annotated[int, Parameter(help="With --sim: the default of --bench-seed.")] = 0,
+    bench: BenchOptions = ANY_BENCH,
+) -> None:
+    """Open the bench window."""
+    from instrument_app.gui.app import open_window
+
+    open_window(bench, p.Parameters(seed=seed).seed, screenshot)
+
+
 @app.command(sort_key=3)
 def calibrate(
     *steps: Annotated[str, Parameter(help=p.CalibrateParameters.model_fields["steps"].description)],

@@ -1,0 +1,83 @@
+"""The bar at the bottom: what the bench is doing, or what to do next; pause, stop and release."""
+
+from PySide6.QtWidgets import QCheckBox, QFrame, QProgressBar, QWidget
+
+from instrument_app.gui import theme
+from instrument_app.gui.link import Link
+from instrument_app.gui.widgets import Button, Label, row, set_tip
+from instrument_app.procedures.station.guide import next_step
+from instrument_app.report.run_summaries import duration_text
+
+PROGRESS_STEPS = 1000
+
+
+class ActivityBar(QFrame):
+    def __init__(self, link: Link, log: QWidget) -> None:
+        super().__init__()
+        self.setObjectName("bar")
+        self._link, station = link, link.station
+        self._next_page = ""
+        self.text = Label().shrinkable()
+        self.advice = Button("", lambda: link.tell("go", page=self._next_page), "Go there.", "link")
+        self.progress = QProgressBar(textVisible=False)
+        self.progress.setFixedWidth(220)
+        self.pause = Button(
+            "Pause",
+            lambda: station.pause(not station.paused),
+            "Pause with the light blocked, or go on.",
+            key="F8",
+        )
+        self.stop = Button("Stop", station.stop, "Stop. A run can be resumed later.", key="F9")
+        self.release = Button(
+            "Release the stop",
+            station.release,
+            "Take orders again. The light stays off.",
+            "primary",
+        )
+        self.real_time = QCheckBox("Real time")
+        set_tip(self.real_time, "From the next procedure on, wait as long as a real bench would.")
+        self.real_time.toggled.connect(lambda is_on: setattr(station, "skip_waiting", not is_on))
+        self.log = Button("Log", lambda: log.setVisible(log.isHidden()), "The log.", key="Ctrl+L")
+        self._log_view = log
+        parts = (self.advice, self.progress, self.release, self.pause, self.stop, self.real_time)
+        layout = row(self.text, *parts, self.log.checkable())
+        layout.setContentsMargins(12, 4, 7, 4)
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+
+    def refresh(self) -> None:
+        link, station = self._link, self._link.station
+        connection, progress = station.connection, station.relay.current
+        is_busy = station.activity is not None or station.has_procedure
+        self.text.say(*self._status())
+        self.progress.setVisible(progress is not None)
+        if progress:
+            self.progress.setRange(0, PROGRESS_STEPS)
+            self.progress.setValue(round(PROGRESS_STEPS * progress.share))
+        self._next_page, advice = next_step(bool(connection), link.statuses, link.runs)
+        self.advice.say(f"Next: {advice}  →")
+        self.advice.setVisible(not (is_busy or station.halted))
+        self.release.setVisible(station.halted)
+        self.pause.say("Go on" if station.paused else "Pause")
+        self.pause.setEnabled(station.job is not None and not station.halted)
+        self.stop.setEnabled(is_busy and connection is not None and not station.halted)
+        self.real_time.setVisible(bool(connection and connection.bench.config.all_simulated))
+        self.log.setChecked(not self._log_view.isHidden())
+
+    def _status(self) -> tuple[str, str]:
+        station = self._link.station
+        connection, progress, job = station.connection, station.relay.current, station.job
+        if station.halted:
+            return "EMERGENCY STOP. Check the readings above, then release it.", theme.BAD
+        if station.paused:
+            return "Paused. The light is blocked at the next safe point.", theme.WARNING
+        if progress:
+            left_s = progress.seconds_left
+            forecast = "" if left_s is None else f", about {duration_text(left_s)} left"
+            return f"{progress.description}: {progress.share:.0%}{forecast}", theme.TEXT
+        if activity := station.activity:
+            devices = connection.readings.devices if connection else None
+            if devices and devices.cooling.target_c is not None and not devices.cooling.stable:
+                return "Waiting for the sensor to cool…", theme.TEXT
+            return f"{activity} {job.command}…" if job else f"{activity}…", theme.TEXT
+        return "Live view" if station.live_wanted else "Idle", theme.MUTED

@@ -1,0 +1,132 @@
+"""The Count page."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+from PySide6.QtWidgets import QWidget
+
+from instrument_app.bench.config import Table
+from instrument_app.gui import theme
+from instrument_app.gui.form import Form
+from instrument_app.gui.link import Link
+from instrument_app.gui.pages.page import START_KEY, Forecast, Page
+from instrument_app.gui.plots import SUM_AXES, ImagePanel, PanelGrid, faint_limits
+from instrument_app.gui.widgets import Readout, card, column, holder, row, scrolled, split
+from instrument_app.procedures.jobs import Job
+from instrument_app.procedures.live.statistics import CountSoFar
+from instrument_app.procedures.parameters import CountParameters
+
+MATRIX_AXES = ("pixel j, row by row", "pixel i, row by row")
+
+
+class Duration(Table):
+    duration_s: float | None = Field(None, gt=0)
+    """Count for this long, in place of a number of shots."""
+
+
+class CountPage(Page):
+    title = "Count"
+    commands = ("count",)
+
+    def __init__(self, link: Link, seed: int) -> None:
+        super().__init__(link)
+        self.fill_with(split("count", self._controls(), self._views(), 290))
+        self.form.put({"seed": seed or None})
+        link.on("began", self._begin)
+        link.on("count", self._show)
+        link.on("ended", self._end)
+
+    def load(self, settings: Mapping[str, Any]) -> None:
+        self.form.put(settings)
+        self._edited()
+
+    def refresh(self) -> None:
+        self.start.setEnabled(self.station.is_free)
+
+    def _controls(self) -> QWidget:
+        first = ("shots", "duration_s", "clicks", "power_mw", "source", "tilt", "slot")
+        self.form = Form(CountParameters.model_fields | Duration.model_fields, first)
+        self.forecast = Forecast(self, self._parameters)
+        self.form.edited.connect(lambda _: self._edited())
+        self.start = self.button(
+            "Count",
+            lambda: self.station.start(self._parameters()),
+            "Calibrate whatever is missing, then count.",
+            "primary",
+            START_KEY,
+        )
+        return card("Count clicks and pairs", scrolled(self.form), self.forecast, self.start)
+
+    def _views(self) -> QWidget:
+        self.shots = Readout("Shots", "888,888", "Counted so far.")
+        self.clicks = Readout("Clicks a shot", "888.8", "In the region.", theme.ACCENT)
+        self.peak = Readout("Pair peak", "888 σ", "Sought once the count ends.", theme.WARNING)
+        self.mean = ImagePanel("Mean image", "Each pixel's click probability.", "clicks a shot")
+        self.sums = ImagePanel(
+            "Pair peak",
+            "Pair rates, by the sum of coordinates.",
+            "pairs a shot",
+            "signed",
+            SUM_AXES,
+        )
+        self.covariance = ImagePanel(
+            "Covariance",
+            "Of the clicks at two pixels, without the diagonal. Pairs lie on the other diagonal.",
+            "clicks² a shot",
+            "signed",
+            MATRIX_AXES,
+        )
+        self.rates = ImagePanel(
+            "Pair rates", "Pairs detected at two pixels.", "pairs a shot", "signed", MATRIX_AXES
+        )
+        self._panels = (self.mean, self.sums, self.covariance, self.rates)
+        for matrix in (self.covariance, self.rates):
+            matrix.item.setAutoDownsample(True)
+        layout = column(
+            row(self.shots, self.clicks, self.peak), PanelGrid(self._panels, 2), shares=(0, 1)
+        )
+        return holder(layout)
+
+    def _edited(self) -> None:
+        self.form.editors["shots"].setEnabled("duration_s" not in self.form.entries())
+        self.forecast.renew()
+
+    def _parameters(self) -> CountParameters:
+        entries: dict[str, Any] = self.form.entries()
+        if duration_s := Duration(duration_s=entries.pop("duration_s", None)).duration_s:
+            rate_hz = self.station.connected().bench.config.camera.frame_rate_hz
+            entries["shots"] = round(duration_s * rate_hz)
+        return CountParameters.model_validate(entries)
+
+    def _begin(self, job: Job) -> None:
+        if job.command in self.commands:
+            for panel in self._panels:
+                panel.clear()
+            for readout in (self.shots, self.clicks, self.peak):
+                readout.say("–")
+
+    def _show(self, so_far: CountSoFar) -> None:
+        self.shots.say(f"{so_far.shots:,}")
+        self.clicks.say(f"{so_far.clicks_per_shot:.1f}")
+        self.mean.draw(so_far.mean)
+        reach = float(abs(so_far.sums).max())
+        self.sums.draw(so_far.sums, (-reach, reach))
+        for panel, matrix in (
+            (self.covariance, so_far.covariance),
+            (self.rates, so_far.pair_rates),
+        ):
+            if matrix is None:
+                panel.remark.setText("too large to draw; it is in the run's folder")
+            else:
+                panel.draw(matrix, faint_limits(matrix))
+
+    def _end(self, job: Job, result: dict[str, Any] | None) -> None:
+        if job.command in self.commands and result:
+            peak = result["pair_peak"]
+            self.shots.say(f"{result['shots']:,}", f"{result['lost_frames']:,} lost")
+            self.clicks.say(self.clicks.text, f"background {result['background_per_shot']:.1f}")
+            self.peak.say(
+                f"{peak['significance']:.0f} σ" if peak else "none",
+                f"{peak['total']:.1f} pairs a shot" if peak else "",
+            )

@@ -1,0 +1,172 @@
+"""The Devices page: the configuration and the connection, and the bench by hand."""
+
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtWidgets import QCheckBox
+
+from drivers.changer import EMPTY_SLOT
+from instrument_app.bench.config_file import ConfigFile
+from instrument_app.gui.dialogs import choose_path
+from instrument_app.gui.form import Choice, Form
+from instrument_app.gui.link import Link
+from instrument_app.gui.pages.config_editor import ConfigEditor
+from instrument_app.gui.pages.light_controls import LightControls
+from instrument_app.gui.pages.page import START_KEY, Page
+from instrument_app.gui.plots import ImagePanel
+from instrument_app.gui.table import Table
+from instrument_app.gui.widgets import STRETCH, Label, card, column, holder, row, set_tip, split
+from instrument_app.learning.tasks import Task, load_task
+from instrument_app.procedures.live.settings import KEYS_OF_PATTERN, ManualPattern
+from instrument_app.procedures.parameters import DEFAULT_CONFIG, BenchChoice, TaskChoice
+from instrument_app.procedures.station.choosing import chosen_config, first_file
+
+TOML_FILES = "Configurations (*.toml)"
+
+
+class DevicesPage(Page):
+    title = "Devices"
+
+    def __init__(self, link: Link, choice: BenchChoice, seed: int) -> None:
+        super().__init__(link)
+        self._choice, self._seed = choice, seed
+        self._task: Task | None = None
+        self._shown_pattern: Any = None
+        self.fill_with(split("devices", self._configuration(), self._by_hand(), 560))
+        link.on("connection", self._show_connection)
+        self._show_connection()
+
+    def connect_bench(self) -> None:
+        choice = self._choice.model_copy(update={"sim": self.simulate.isChecked()})
+        self.station.connect(chosen_config(self.editor.file, choice, self._seed))
+
+    def open_file(self, path: Path) -> None:
+        self.editor.edit(ConfigFile.open(path))
+
+    def refresh(self) -> None:
+        station, file = self.station, self.editor.file
+        connection, is_idle = station.connection, station.activity is None
+        self.file_name.setText(file.path.name + ("" if file.is_saved else " (not saved)"))
+        self.connect_button.say("Reconnect" if connection else "Connect")
+        self.connect_button.setEnabled(is_idle and not (station.has_procedure or station.halted))
+        self.disconnect_button.setEnabled(bool(connection) and not station.has_procedure)
+        self.light.refresh()
+        self._pattern_card.setEnabled(station.is_free)
+        has_changer = bool(connection and connection.bench.devices.changer)
+        self._object_card.setEnabled(station.is_free and has_changer)
+        if (
+            connection
+            and (devices := connection.readings.devices)
+            and devices is not self._shown_pattern
+        ):
+            self._shown_pattern, panel = devices, connection.bench.devices.slm.panel
+            step = panel.shape[0] / len(devices.pattern)
+            self.shown.draw(devices.pattern, (0, panel.levels - 1), step=step)
+
+    def _configuration(self) -> Any:
+        self.editor = ConfigEditor(self.link, first_file(self._choice))
+        self.file_name = Label(role="muted").shrinkable()
+        self.simulate = QCheckBox("Simulate every device")
+        self.simulate.setChecked(self._choice.sim)
+        set_tip(self.simulate, "Connect twins in place of the devices, with the same settings.")
+        self.connect_button = self.button(
+            "Connect", self.connect_bench, "Open the devices as set here.", "primary", START_KEY
+        )
+        self.disconnect_button = self.button(
+            "Disconnect", self.station.disconnect, "Make the bench safe and release its devices."
+        )
+        self.save = self.button(
+            "Save", self._save, "Save the file, comments and all.", key="Ctrl+S"
+        )
+        files = row(
+            Label("Configuration", "heading"),
+            self.file_name,
+            self.button("New", self._new, "Start from the commented template."),
+            self.button("Open…", self._open, "Open another configuration.", key="Ctrl+O"),
+            self.save,
+            self.button("Save as…", self._save_as, "Save under another name."),
+            gap=6,
+        )
+        files.setStretch(1, 1)
+        connecting = row(self.simulate, STRETCH, self.disconnect_button, self.connect_button)
+        return card("", files, self.editor, connecting)
+
+    def _by_hand(self) -> Any:
+        self.light = LightControls(self, with_live_view=False)
+        self.objects = Form(TaskChoice.model_fields)
+        self.slot = Choice()
+        set_tip(self.slot, "The slot to put in the beam.")
+        self.place = self.button("Place", self._place, "Move this slot into the beam.")
+        self.list_slots = self.button("List", self._list_slots, "List the slots of these objects.")
+        slots = row(self.list_slots, self.slot, self.place, gap=4, shares=(0, 1))
+        self._object_card = card("Object", self.objects, slots)
+        self.pattern = Form(ManualPattern.model_fields)
+        self.pattern.edited.connect(lambda _: self._show_keys_of_pattern())
+        self._show_keys_of_pattern()
+        self.show_pattern = self.button("Show", self._show_pattern, "Write it to the SLM.")
+        self._pattern_card = card("SLM pattern", self.pattern, self.show_pattern, STRETCH)
+        controls = column(
+            card("Light", self.light), self._object_card, self._pattern_card, shares=(0, 0, 1)
+        )
+        self.shown = ImagePanel(
+            "On the SLM", "The grey levels last written.", "grey level", "CET-L1"
+        )
+        self.identities = Table()
+        views = column(self.shown, card("Connected devices", self.identities), shares=(3, 2))
+        both = row(controls, views, shares=(2, 3))
+        return holder(both)
+
+    def _show_connection(self) -> None:
+        connection = self.station.connection
+        devices = connection.bench.devices.by_name if connection else {}
+        rows = [(name, d.identity.model, d.identity.serial) for name, d in devices.items()]
+        self.identities.fill(("Device", "Model", "Serial number"), rows)
+        self.shown.clear()
+        changer = connection.bench.devices.changer if connection else None
+        self._task = None
+        self.slot.offer(changer.slots if changer else [EMPTY_SLOT])
+
+    def _new(self) -> None:
+        self.editor.edit(ConfigFile.from_template(DEFAULT_CONFIG))
+
+    def _open(self) -> None:
+        def take(path: Path) -> None:
+            self.link.attempt(lambda: self.open_file(path))
+
+        choose_path(self, "Open a configuration", "file", take, TOML_FILES)
+
+    def _save(self) -> None:
+        if self.editor.file.is_new and self.editor.file.path.exists():
+            self._save_as()
+        else:
+            self.editor.file.save()
+
+    def _save_as(self) -> None:
+        def take(path: Path) -> None:
+            self.link.attempt(lambda: self.editor.file.save(path))
+
+        choose_path(self, "Save the configuration", "new file", take, TOML_FILES)
+
+    def _list_slots(self) -> None:
+        def take(task: Task) -> None:
+            self._task = task
+            self.slot.offer([EMPTY_SLOT, *(item.slot for item in task.objects)])
+
+        chosen = TaskChoice.model_validate(self.objects.entries())
+        self.link.errand(
+            "slots",
+            lambda: load_task(chosen.objects, chosen.classes or None, chosen.transmit),
+            take,
+        )
+
+    def _place(self) -> None:
+        slot, task = self.slot.currentText(), self._task
+        self.station.by_hand("Changing the object", lambda controls: controls.place(slot, task))
+
+    def _show_keys_of_pattern(self) -> None:
+        kind: Any = self.pattern.entries()["kind"]
+        self.pattern.show_only(["kind", *KEYS_OF_PATTERN[kind]])
+
+    def _show_pattern(self) -> None:
+        pattern = ManualPattern.model_validate(self.pattern.entries())
+        self.station.by_hand("Showing a pattern", lambda controls: controls.show(pattern))

@@ -1,0 +1,65 @@
+"""The runs that wait for the night."""
+
+from PySide6.QtWidgets import QWidget
+
+from instrument_app.gui.pages.page import Page
+from instrument_app.gui.table import Table
+from instrument_app.gui.widgets import Label, card, column, row
+from instrument_app.procedures.jobs import Job
+from instrument_app.report.run_summaries import duration_text, size_text
+
+
+class QueueView(QWidget):
+    def __init__(self, page: Page) -> None:
+        super().__init__()
+        self._station = page.station
+        self._jobs: list[Job] = []
+        self.table, self.total = Table(), Label(role="muted", wrap=True)
+        self.start = page.button(
+            "Run the queue",
+            page.station.run_queue,
+            "One after another. A fault of the bench or a stop holds the rest back.",
+            "primary",
+        )
+        self.remove = page.button("Remove", self._remove, "Take the selected runs off the queue.")
+        bottom = row(self.total, self.remove, self.start, shares=(1,))
+        self.setLayout(column(card("", self.table, bottom)))
+        page.link.on("queue", self._show)
+        self._show()
+
+    def refresh(self) -> None:
+        station = self._station
+        self.start.setEnabled(bool(station.queue) and not (station.queue_runs or station.halted))
+        self.remove.setEnabled(bool(self.table.chosen_rows()))
+
+    def _remove(self) -> None:
+        for index in self.table.chosen_rows():
+            self._station.dequeue(self._jobs[index])
+
+    def _show(self) -> None:
+        jobs = self._jobs = list(self._station.queue)
+        rows = [
+            (
+                job.task and job.task.name,
+                f"{job.estimate.frames:,}",
+                duration_text(job.estimate.bench_s),
+                size_text(job.estimate.disk_bytes),
+                _changes(job),
+            )
+            for job in jobs
+        ]
+        self.table.fill(("Task", "Frames", "Bench time", "Disk", "Settings"), rows)
+        time_s = sum(job.estimate.bench_s for job in jobs)
+        disk_bytes = sum(job.estimate.disk_bytes for job in jobs)
+        text = f"In all, {duration_text(time_s)} of bench time and {size_text(disk_bytes)}."
+        if any(job.prompting_devices() for job in jobs):
+            text += " These runs ask a person for help, and will wait for one."
+        self.total.setText(text if jobs else "Set up a run on the left, and add it to the queue.")
+
+
+def _changes(job: Job) -> str:
+    changed = job.parameters.model_dump(mode="json", exclude_defaults=True)
+    return "; ".join(
+        f"{key.replace('_', ' ')} {', '.join(value) if isinstance(value, list) else value}"
+        for key, value in changed.items()
+    )

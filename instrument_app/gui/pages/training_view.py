@@ -1,0 +1,161 @@
+"""Training as it goes. Any key of a topic may be missing, since conditions differ."""
+
+from typing import Any
+
+from PySide6.QtWidgets import QWidget
+
+from instrument_app.gui import theme
+from instrument_app.gui.form import Choice
+from instrument_app.gui.link import Link
+from instrument_app.gui.plots import AccuracyPanel, CurvePanel, ImagePanel, PanelGrid
+from instrument_app.gui.widgets import STRETCH, Label, card, column, row, set_tip
+from instrument_app.learning.plan import DIGITAL_EPOCHS
+from instrument_app.procedures.jobs import Job
+from instrument_app.procedures.station.training_log import TrainingLog
+from sim_drivers.model.pump import GRID_WAISTS
+
+PHASE_TITLES = {"slm": "SLM epoch", "collect": "Collect frames", "digital": "Digital epochs"}
+SPECTRUM_AXES = ("along columns (samples)", "along rows (samples)")
+PATTERN_AXES = ("along columns (waists)", "along rows (waists)")
+
+
+class TrainingView(QWidget):
+    def __init__(self, link: Link) -> None:
+        super().__init__()
+        self._link, self.log = link, TrainingLog()
+        self.cycle = Label("No training yet", "heading")
+        self.phases = {name: Label(title) for name, title in PHASE_TITLES.items()}
+        self._other_phase = Label()
+        self.shown = Choice()
+        self.shown.setMinimumContentsLength(12)
+        set_tip(self.shown, "The condition whose loss and pictures are shown.")
+        self.shown.activated.connect(lambda _: self._draw())
+        self.loss = CurvePanel("Loss", "Cross-entropy, epoch by epoch.", ("epoch", "loss"))
+        self.accuracy = CurvePanel(
+            "Validation accuracy", "From sets of 10 shots.", ("epoch", "accuracy")
+        )
+        self.pairs = CurvePanel(
+            "Transmitted pairs",
+            "Pairs that pass a training object whole, by the fitted model.",
+            ("epoch", "pairs a shot"),
+        )
+        self.pattern = ImagePanel(
+            "SLM pattern",
+            "What training adds to the flat pump.",
+            "phase (rad)",
+            "CET-C2",
+            PATTERN_AXES,
+        )
+        self.spectrum = ImagePanel(
+            "Pump spectrum", "By the fitted model.", "share of the power", "inferno", SPECTRUM_AXES
+        )
+        self.field = ImagePanel("Mean field", "By the fitted model.", "photons a shot")
+        self.tested = AccuracyPanel()
+        self._panels = (
+            self.loss,
+            self.accuracy,
+            self.pairs,
+            self.pattern,
+            self.spectrum,
+            self.field,
+        )
+        strip = row(
+            self.cycle,
+            STRETCH,
+            *self.phases.values(),
+            self._other_phase,
+            STRETCH,
+            self.shown,
+            gap=14,
+        )
+        layout = column(card("", strip), PanelGrid(self._panels, 3), shares=(0, 1))
+        self.setLayout(layout)
+        self._show_phase(None)
+        link.on("phase", self._take_phase)
+        link.on("epoch", self._take_epoch)
+        link.on("pattern", self._take_pattern)
+        link.on("accuracy", self._take_accuracy)
+
+    def begin(self, job: Job) -> None:
+        self.log = TrainingLog()
+        self.cycle.setText("Getting ready")
+        self.tested.clear()
+        self._follow(None)
+        if run := job.resumes:
+            self._link.errand("earlier epochs", lambda: TrainingLog.of(run), self._take_earlier)
+
+    def end(self, is_finished: bool) -> None:
+        self.cycle.setText("Finished" if is_finished else "Stopped")
+        self._show_phase(None)
+
+    def _take_earlier(self, earlier: TrainingLog) -> None:
+        self.log.put_after(earlier)
+        self._follow(next(reversed(self.log.epochs), None))
+
+    def _take_phase(self, condition: str, phase: str = "", **place: Any) -> None:
+        cycle = f": cycle {place['cycle'] + 1}" if "cycle" in place else ""
+        self.cycle.setText(
+            condition + cycle + (f" of {place['cycles']}" if "cycles" in place else "")
+        )
+        self._show_phase(phase)
+        if condition not in self.log.epochs:
+            self.log.epochs[condition] = []
+            self._follow(condition)
+
+    def _take_epoch(self, condition: str, **numbers: Any) -> None:
+        self.log.epochs.setdefault(condition, []).append(numbers)
+        self._show_phase(self._phase, self.log.epochs_in_phase(condition))
+        self._draw_curves()
+
+    def _take_pattern(self, condition: str, **pictures: Any) -> None:
+        self.log.pictures[condition] = pictures
+        self._draw_pictures()
+
+    def _take_accuracy(self, condition: str, summary: dict[str, Any]) -> None:
+        self.tested.draw_accuracy(condition, summary.get("accuracy", {}))
+
+    def _show_phase(self, phase: str | None, epochs_done: int = 0) -> None:
+        self._phase = phase
+        for name, label in self.phases.items():
+            is_now = name == phase
+            marks = "●" if is_now else "○"
+            if name == "digital":
+                marks = "●" * min(is_now * (epochs_done + 1), DIGITAL_EPOCHS)
+                marks = marks.ljust(DIGITAL_EPOCHS, "○")
+            label.say(f"{marks} {PHASE_TITLES[name]}", theme.ACCENT if is_now else theme.MUTED)
+        self._other_phase.say(
+            f"● {phase}" if phase and phase not in self.phases else "", theme.ACCENT
+        )
+
+    def _follow(self, condition: str | None) -> None:
+        self.shown.offer(self.log.epochs)
+        self.shown.setCurrentText(condition or "")
+        self._draw()
+
+    def _draw(self) -> None:
+        for panel in self._panels:
+            panel.clear()
+        self._draw_curves()
+        self._draw_pictures()
+
+    def _draw_curves(self) -> None:
+        log, shown = self.log, self.shown.currentText()
+        for name, key in (("training", "loss"), ("validation", "validation_loss")):
+            if (curve := log.curve(shown, key))[0]:
+                self.loss.draw(name, *curve)
+        for condition in log.epochs:
+            self.accuracy.draw(condition, *log.curve(condition, "validation_accuracy"))
+        if (curve := log.curve(shown, "transmitted_pairs"))[0]:
+            self.pairs.draw("", *curve, dots=True)
+
+    def _draw_pictures(self) -> None:
+        shown = self.shown.currentText()
+        pictures = self.log.pictures.get(shown, {})
+        self.pattern.remark.setText("none trained" if shown and not pictures else "")
+        if (phase_rad := pictures.get("pattern_rad")) is not None:
+            rim = len(phase_rad) // 4  # beyond the beam
+            self.pattern.draw_phase(phase_rad[rim:-rim, rim:-rim], GRID_WAISTS / len(phase_rad))
+        if (spectrum := pictures.get("pump_spectrum")) is not None:
+            self.spectrum.draw(spectrum, origin=(-(len(spectrum) // 2),) * 2)
+        if (field := pictures.get("mean_field")) is not None:
+            self.field.draw(field, (0, float(field.max())))

@@ -1,0 +1,215 @@
+"""Panels that draw: an image with its colour bar, and curves."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import ArrayLike, NDArray
+from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QFont
+from PySide6.QtWidgets import QFrame, QGridLayout, QSizePolicy, QWidget
+
+from instrument_app.gui import theme
+from instrument_app.gui.widgets import GAP, Button, Label, column, row, set_tip
+
+pg.setConfigOptions(imageAxisOrder="row-major", background=theme.CARD, foreground=theme.MUTED)
+
+PIXEL_AXES = ("column (pixels)", "row (pixels)")
+SUM_AXES = ("sum of columns (pixels)", "sum of rows (pixels)")
+SIGNED_COLOURS = ("#7cc4ff", "#24558a", "#14171c", "#a34a1e", "#ffd98a")
+TICK_PIXELS = 10
+
+
+def dashed(colour: str) -> Any:
+    return pg.mkPen(colour, style=Qt.PenStyle.DashLine)
+
+
+def faint_limits(values: NDArray[Any]) -> tuple[float, float]:
+    """About zero. The few largest values go off the scale, so that the rest can be seen."""
+    reach = float(np.quantile(np.abs(values), 0.999)) or 1.0
+    return -reach, reach
+
+
+def label_axis(axis: Any, text: str, colour: str = theme.MUTED) -> None:
+    """For the program's own words only, since pyqtgraph reads a label as HTML."""
+    font = QFont()
+    font.setPixelSize(TICK_PIXELS)
+    axis.setStyle(tickFont=font, tickLength=3, maxTickLevel=1, maxTextLevel=0)
+    axis.enableAutoSIPrefix(False)
+    axis.setPen(theme.DISABLED)
+    axis.setTextPen(colour)
+    axis.setLabel(text, color=colour, **{"font-size": "11px"})
+    axis.label.setVisible(bool(text))
+
+
+class Panel(QFrame):
+    def __init__(self, title: str, tip: str, axes: tuple[str, str]) -> None:
+        super().__init__()
+        self.setObjectName("card")
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.setMinimumSize(180, 150)
+        self.title, self.remark = Label(title, "heading"), Label(role="muted").shrinkable()
+        self.remark.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        set_tip(self.title, tip)
+        self.header = row(self.title, self.remark, gap=4, shares=(0, 1))
+        self.header.setContentsMargins(5, 2, 0, 0)
+        self.canvas = pg.PlotWidget(enableMenu=False)
+        self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.plot = self.canvas.getPlotItem()
+        self.plot.hideButtons()
+        self.plot.layout.setContentsMargins(0, 6, 6, 0)
+        for side, text in zip(("bottom", "left"), axes, strict=True):
+            label_axis(self.plot.getAxis(side), text)
+        self._column = column(self.header, self.canvas, margin=4, gap=0)
+        self.setLayout(self._column)
+
+
+class ImagePanel(Panel):
+    """The wheel zooms, a drag pans, and a double click shows it all again."""
+
+    picked = Signal(int, int)  # row, column
+
+    def __init__(
+        self,
+        title: str,
+        tip: str,
+        unit: str,
+        colours: str = "viridis",
+        axes: tuple[str, str] = PIXEL_AXES,
+    ) -> None:
+        """`colours` names one of pyqtgraph's maps, or is "signed"."""
+        super().__init__(title, tip, axes)
+        self.item = pg.ImageItem()
+        self.plot.addItem(self.item)
+        self.plot.setAspectLocked()
+        self.plot.invertY()
+        self.plot.getAxis("left").setWidth(40)
+        colour_map = pg.ColorMap(None, SIGNED_COLOURS) if colours == "signed" else colours
+        self._bar = pg.ColorBarItem(
+            (0, 1), width=9, colorMap=colour_map, interactive=False, colorMapMenu=False
+        )
+        self._bar.setImageItem(self.item, insert_in=self.plot)
+        self._bar.getAxis("left").setWidth(0)
+        self._bar.getAxis("bottom").setHeight(1)
+        self._bar.axis.setWidth(50)
+        self.set_unit(unit)
+        self._rectangle, self._limits = QRectF(), (0.0, 1.0)
+        self._shape: tuple[int, ...] = ()
+        self.canvas.scene().sigMouseClicked.connect(self._clicked)
+
+    def set_unit(self, unit: str) -> None:
+        label_axis(self._bar.axis, unit)
+
+    def draw(
+        self,
+        image: NDArray[Any],
+        limits: tuple[float, float] | None = None,
+        origin: tuple[float, float] = (0, 0),
+        step: float = 1.0,
+    ) -> None:
+        """`origin` is the first pixel's centre, as (row, column), and `step` a pixel's side."""
+        low, high = limits or (float(image.min()), float(image.max()))
+        if (limits := (low, high if high > low else low + 1)) != self._limits:
+            self._limits = limits
+            self._bar.setLevels(limits)
+        self.item.setImage(image, autoLevels=False, levels=limits)
+        rows, columns = image.shape
+        rectangle = QRectF(origin[1] - step / 2, origin[0] - step / 2, columns * step, rows * step)
+        if (rectangle, image.shape) != (self._rectangle, self._shape):
+            self._rectangle, self._shape = rectangle, image.shape
+            self.item.setRect(rectangle)
+            self.plot.setRange(rectangle, padding=0)
+
+    def draw_phase(self, phase_rad: NDArray[Any], step: float) -> None:
+        """Wrapped, and centred on the origin."""
+        corner = -(len(phase_rad) - 1) * step / 2
+        wrapped = (phase_rad + math.pi) % (2 * math.pi) - math.pi
+        self.draw(wrapped, (-math.pi, math.pi), (corner, corner), step)
+
+    def clear(self) -> None:
+        self.item.clear()
+        self.remark.clear()
+
+    def marker(self, symbol: str, colour: str) -> Any:
+        """Move it with `setData([column], [row])`."""
+        marker = pg.ScatterPlotItem(symbol=symbol, size=16, pen=pg.mkPen(colour), brush=None)
+        self.plot.addItem(marker, ignoreBounds=True)
+        return marker
+
+    def _clicked(self, event: Any) -> None:
+        if event.double():
+            self.plot.setRange(self._rectangle, padding=0)
+        elif self._rectangle.contains(point := self.plot.vb.mapSceneToView(event.scenePos())):
+            self.picked.emit(round(point.y()), round(point.x()))
+
+
+class CurvePanel(Panel):
+    def __init__(self, title: str, tip: str, axes: tuple[str, str]) -> None:
+        super().__init__(title, tip, axes)
+        self.plot.setMouseEnabled(False, False)
+        self.plot.getAxis("left").setWidth(50)
+        self.curves: dict[str, Any] = {}
+        # Labels of our own, as a name in pyqtgraph's legend would be read as HTML.
+        self._legend = QGridLayout()
+        self._legend.setContentsMargins(8, 0, 0, 0)
+        self._legend.setVerticalSpacing(0)
+        self._keys: dict[str, Label] = {}
+        self._column.addLayout(self._legend)
+
+    def draw(self, name: str, x: ArrayLike, y: ArrayLike, dots: bool = False) -> None:
+        """A curve with an empty name has no key."""
+        if name not in self.curves:
+            place = len(self.curves)
+            colour = theme.SERIES[place % len(theme.SERIES)]
+            marks = {"symbol": "o", "symbolSize": 4, "symbolBrush": colour, "symbolPen": None}
+            self.curves[name] = self.plot.plot(pen=colour, antialias=dots, **marks if dots else {})
+            if name:
+                key = self._keys[name] = Label().shrinkable()
+                key.say(f"● {name}", colour)
+                self._legend.addWidget(key, *divmod(place, 3))
+        self.curves[name].setData(np.asarray(x, float), np.asarray(y, float))
+
+    def clear(self) -> None:
+        for curve in self.curves.values():
+            self.plot.removeItem(curve)
+        for key in self._keys.values():
+            key.hide()
+            key.deleteLater()
+        self.curves, self._keys = {}, {}
+
+
+class AccuracyPanel(CurvePanel):
+    def __init__(self) -> None:
+        tip = "On fresh frames of objects that training never saw."
+        super().__init__("Test accuracy", tip, ("shots", "accuracy"))
+        self.plot.setLogMode(x=True)
+        ticks = [(math.log10(shots), str(shots)) for shots in (1, 2, 5, 10, 20, 50, 100)]
+        self.plot.getAxis("bottom").setTicks([ticks])
+        self.plot.setXRange(0, 2)
+        self.plot.addItem(pg.InfiniteLine(0.9, 0, dashed(theme.DISABLED)))
+
+    def draw_accuracy(self, name: str, by_shots: dict[Any, float]) -> None:
+        self.draw(name, [int(shots) for shots in by_shots], list(by_shots.values()), dots=True)
+
+
+class PanelGrid(QWidget):
+    """Equal panels, each with a button that gives it all the room."""
+
+    def __init__(self, panels: Sequence[Panel], columns: int) -> None:
+        super().__init__()
+        self._panels, self._grid = panels, QGridLayout(self)
+        self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setSpacing(GAP)
+        for place, panel in enumerate(panels):
+            self._grid.addWidget(panel, *divmod(place, columns))
+            self._add_enlarger(panel)
+
+    def _add_enlarger(self, panel: Panel) -> None:
+        def enlarge() -> None:
+            for other in self._panels:
+                other.setVisible(other is panel or not button.isChecked())
+
+        button = Button("□", enlarge, "Give this panel all the room, or give it back.", "quiet")
+        panel.header.addWidget(button.checkable())

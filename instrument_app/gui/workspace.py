@@ -1,0 +1,158 @@
+"""The pages, and what surrounds them: the error banner, the log and the activity bar."""
+
+import logging
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QShortcut
+from PySide6.QtWidgets import (
+    QFrame,
+    QListWidget,
+    QListWidgetItem,
+    QPlainTextEdit,
+    QSplitter,
+    QStackedWidget,
+    QWidget,
+)
+
+from instrument_app.gui import theme
+from instrument_app.gui.activity_bar import ActivityBar
+from instrument_app.gui.dialogs import Question
+from instrument_app.gui.failures import failure_text, is_expected
+from instrument_app.gui.layout_memory import Layout
+from instrument_app.gui.link import Link
+from instrument_app.gui.pages.calibrate import CalibratePage
+from instrument_app.gui.pages.classify import ClassifyPage
+from instrument_app.gui.pages.count import CountPage
+from instrument_app.gui.pages.devices import DevicesPage
+from instrument_app.gui.pages.live import LivePage
+from instrument_app.gui.pages.page import Page
+from instrument_app.gui.pages.runs import RunsPage
+from instrument_app.gui.pages.train import TrainPage
+from instrument_app.gui.widgets import GAP, Button, Label, column, holder, row
+from instrument_app.procedures.jobs import Job
+from instrument_app.procedures.parameters import BenchChoice
+from instrument_app.procedures.station.relay import Request
+
+log = logging.getLogger(__name__)
+
+LOG_LINES = 2000
+REQUEST_POLL_MS = 100
+
+
+class Workspace(QWidget):
+    def __init__(self, choice: BenchChoice, seed: int, memory: Layout) -> None:
+        super().__init__()
+        link = self.link = Link(self, list(memory.run_places))
+        self.devices, self.live = DevicesPage(link, choice, seed), LivePage(link)
+        self.calibrate, self.count = CalibratePage(link), CountPage(link, seed)
+        self.train, self.classify = TrainPage(link, seed), ClassifyPage(link)
+        self.runs = RunsPage(link)
+        pages = (self.devices, self.live, self.calibrate, self.count, self.train, self.classify)
+        self.pages: dict[str, Page] = {page.title: page for page in (*pages, self.runs)}
+        self.chooser, self._stack = QListWidget(), QStackedWidget()
+        self.chooser.setObjectName("pages")
+        self.chooser.setFixedWidth(98)
+        self.chooser.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        for number, (title, page) in enumerate(self.pages.items(), 1):
+            QListWidgetItem(title, self.chooser).setToolTip(f"Ctrl+{number}")
+            self._stack.addWidget(page)
+            QShortcut(f"Ctrl+{number}", self, lambda title=title: self.go(title))
+        self.chooser.currentRowChanged.connect(self._stack.setCurrentIndex)
+
+        self.message = Label(wrap=True)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.banner = QFrame()
+        self.banner.setObjectName("banner")
+        message = row(
+            self.message,
+            Button("Dismiss", self.banner.hide, "It stays in the log."),
+            margin=6,
+            shares=(1,),
+        )
+        self.banner.setLayout(message)
+        self.log = QPlainTextEdit(readOnly=True, maximumBlockCount=LOG_LINES)
+        self.log.setFixedHeight(96)
+        self.activity = ActivityBar(link, self.log)
+        middle = column(self._stack, self.log, margin=GAP, shares=(1,))
+        everything = column(
+            self.banner,
+            row(self.chooser, holder(middle), gap=0),
+            self.activity,
+            gap=1,
+            shares=(0, 1),
+        )
+        self.setLayout(everything)
+        self.banner.hide()
+
+        link.on("failure", self._show_failure)
+        link.on("notice", self._show_notice)
+        link.on("log", lambda line: self.log.appendPlainText(line))
+        link.on("request", self._ask)
+        link.on("go", self.go)
+        link.on("began", self._begin)
+        self._restore_layout(memory)
+        link.find_runs()
+
+    def go(self, page: str, settings: dict[str, object] | None = None) -> None:
+        self.chooser.setCurrentRow(list(self.pages).index(page))
+        if settings:
+            self.pages[page].load(settings)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.activity.refresh()
+        for page in self.pages.values():
+            if page is self._stack.currentWidget():
+                page.refresh()
+
+    def what_closing_ends(self) -> str:
+        station, losses = self.link.station, []
+        if station.has_procedure:
+            losses.append("Closing stops the run in progress, which you can resume later.")
+        if station.queue:
+            losses.append("The queue will be forgotten.")
+        if self.devices.editor.has_unsaved_edits:
+            losses.append("The changes to the configuration are not saved.")
+        return " ".join(losses)
+
+    def note_layout(self, memory: Layout) -> None:
+        memory.page, memory.shows_log = self.chooser.currentItem().text(), not self.log.isHidden()
+        memory.run_places = self.link.run_places
+        memory.splitters |= {
+            splitter.objectName(): splitter.sizes()
+            for splitter in self.findChildren(QSplitter)
+            if splitter.objectName() and splitter.property("moved")
+        }
+
+    def _restore_layout(self, memory: Layout) -> None:
+        self.log.setVisible(memory.shows_log)
+        for splitter in self.findChildren(QSplitter):
+            splitter.splitterMoved.connect(lambda *_, s=splitter: s.setProperty("moved", True))
+            if sizes := memory.splitters.get(splitter.objectName()):
+                splitter.setSizes(sizes)
+        self.go(memory.page if memory.page in self.pages else self.live.title)
+
+    def _begin(self, job: Job) -> None:
+        if job.resumes:
+            self.go(next(t for t, page in self.pages.items() if job.command in page.commands))
+
+    def _show_failure(self, error: BaseException) -> None:
+        text = failure_text(error)
+        log.error("%s", text, exc_info=None if is_expected(error) else error)
+        self._show_banner(text, theme.BAD_NEWS)
+
+    def _show_notice(self, text: str) -> None:
+        log.info("%s", text)
+        self._show_banner(text, theme.GOOD_NEWS)
+
+    def _show_banner(self, text: str, colour: str) -> None:
+        self.message.setText(text)
+        self.banner.setStyleSheet(f"#banner {{ background: {colour}; }}")
+        self.banner.show()
+
+    def _ask(self, request: Request) -> None:
+        question = Question(self, "The bench needs you", request.text, "Done", "Stop")
+        question.finished.connect(lambda code: request.answer(bool(code)))
+        withdrawn = QTimer(question, interval=REQUEST_POLL_MS)
+        withdrawn.timeout.connect(lambda: request.closed.is_set() and question.close())
+        withdrawn.start()
