@@ -18,7 +18,7 @@ from instrument_app.bench.endings import attempt
 from instrument_app.bench.frame_guard import FrameGuard, refuse_blank_frames, steady_excess_counts
 from instrument_app.errors import BenchError
 
-BATCH_S = 0.03  # how long a frame may wait, in real time, before the guard sees it
+BATCH_S = 0.015  # how long a frame may wait, in real time, before the guard and the window see it
 BATCH_BYTES = 32 * 2**20
 FRAME_PATIENCE_S = 5.0
 GAIN_STEPS = (0, 10, 50)
@@ -54,7 +54,7 @@ class Acquisition:
         hooks: Hooks,
     ) -> None:
         self._camera, self._table, self._clock = camera, table, clock
-        self._control, self._real_time, self._hooks = control, real_time, hooks
+        self._control, self.real_time, self._hooks = control, real_time, hooks
         self._bias_counts: float | None = None
         self._proven_gain = 0  # the highest at which the shutter may be open
         self._watched_ns = clock.now_ns()
@@ -74,7 +74,7 @@ class Acquisition:
         self._change_gain(gain)
 
     def set_shutter(self, is_open: bool) -> None:
-        if self._real_time and self._since_s(self._watched_ns) > PROOF_LASTS_S:
+        if self.real_time and self._since_s(self._watched_ns) > PROOF_LASTS_S:
             self._proven_gain = 0
         if is_open and self._camera.em_gain() > self._proven_gain:
             self.prove_light("The light on the camera", self._camera.em_gain())
@@ -112,7 +112,7 @@ class Acquisition:
         return excess_counts
 
     def stream(
-        self, region: Region, frames: int | None, shutter_open: bool
+        self, region: Region, frames: int | None, shutter_open: bool, singly: bool = False
     ) -> Generator[FrameBatch, None, None]:
         readout = Readout(region, self._table.binning, self._table.frame_rate_hz)
         left = math.inf if frames is None else frames
@@ -121,34 +121,39 @@ class Acquisition:
             self.set_shutter(shutter_open)
             if self._camera.readout() != readout:
                 self._camera.configure(readout)
-            with closing(self._checked_batches(region, left)) as batches:
+            with closing(self._checked_batches(region, left, singly)) as batches:
                 for batch in batches:
                     left -= len(batch.counts)
                     yield batch
 
-    def _checked_batches(self, region: Region, frames: float) -> Generator[FrameBatch, None, None]:
+    def _checked_batches(
+        self, region: Region, frames: float, singly: bool
+    ) -> Generator[FrameBatch, None, None]:
         """Frames count as data only once the laser and the cooler are known to have held."""
         held: list[FrameBatch] = []
         checked_ns = self._clock.now_ns()
-        with closing(self._guarded_batches(region, frames)) as batches:
+        with closing(self._guarded_batches(region, frames, singly)) as batches:
             for batch in batches:
                 held.append(batch)
-                is_due = self._real_time and self._since_s(checked_ns) >= CHECK_EVERY_S
+                is_due = self.real_time and self._since_s(checked_ns) >= CHECK_EVERY_S
                 if is_due:
                     self._check_bench()
                     checked_ns = self._clock.now_ns()
-                if is_due or not self._real_time or frames == math.inf:  # a live view never waits
+                # A live view never waits, nor does a caller that decides frame by frame.
+                if is_due or singly or not self.real_time or frames == math.inf:
                     yield from held
                     held.clear()
-        if self._real_time:
+        if self.real_time:
             self._check_bench()
         yield from held
 
-    def _guarded_batches(self, region: Region, frames: float) -> Generator[FrameBatch, None, None]:
+    def _guarded_batches(
+        self, region: Region, frames: float, singly: bool
+    ) -> Generator[FrameBatch, None, None]:
         """One run of the camera, which a pause or a change of its settings ends early."""
         camera, rate_hz = self._camera, self._table.frame_rate_hz
-        batch_frames = max(BATCH_BYTES // (2 * math.prod(region.shape)), 1)
-        if self._real_time:
+        batch_frames = 1 if singly else max(BATCH_BYTES // (2 * math.prod(region.shape)), 1)
+        if self.real_time:
             batch_frames = min(batch_frames, math.ceil(BATCH_S * rate_hz))
             frames = min(frames, math.ceil(LONGEST_STREAM_S * rate_hz))
         guard = FrameGuard(self._table.bright_counts)

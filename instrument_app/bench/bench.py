@@ -56,12 +56,13 @@ class Bench:
     ) -> None:
         """`release` gives up what was held for the devices, once they are closed."""
         self.config, self.devices, self.clock = config, devices, clock
-        self.real_time, self.attended, self.simulation = real_time, attended, simulation
+        self.attended, self.simulation = attended, simulation
         self.control = Control()
         self.settle_s = devices.slm.panel.settle_s
         self.lost_frames = 0
         # Sees every batch, in the acquiring thread, and so must return at once.
         self.on_frames: Callable[[FrameBatch], None] = lambda batch: None
+        self.on_checkpoint: Callable[[], None] = lambda: None  # likewise
         self._load_objects, self._release = load_objects, release
         self._lights = Lights(devices.lights, self.control)
         hooks = Hooks(self._before_stream, self._check_light, self._count_frames)
@@ -80,6 +81,15 @@ class Bench:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def real_time(self) -> bool:
+        return self._acquisition.real_time
+
+    @real_time.setter
+    def real_time(self, real_time: bool) -> None:
+        """Between streams, and together with the clock."""
+        self._acquisition.real_time = real_time
 
     @property
     def simulated(self) -> bool:
@@ -114,10 +124,12 @@ class Bench:
 
     def checkpoint(self) -> None:
         """Honour a pause, with the light blocked meanwhile, or a stop."""
+        self.on_checkpoint()
         if self.control.paused:
             with self._in_the_dark():
                 if self.real_time:
                     self.cover_camera()
+                self.on_checkpoint()
                 self.control.wait()
         self.control.raise_if_stopping()
 
@@ -221,13 +233,22 @@ class Bench:
     # Frames
 
     def stream(
-        self, region: Region, frames: int | None, *, shutter_open: bool = True, settle: bool = True
+        self,
+        region: Region,
+        frames: int | None,
+        *,
+        shutter_open: bool = True,
+        settle: bool = True,
+        singly: bool = False,
     ) -> Generator[FrameBatch, None, None]:
-        """This many frames, or with None an endless stream. Lost frames are made up for."""
+        """This many frames, or with None an endless stream. Lost frames are made up for.
+
+        With `singly` each frame comes alone and at once, for a caller that may stop at any of them.
+        """
         with self.safe_on_failure():
             if settle:
                 self._wait_until_settled()
-            yield from self._acquisition.stream(region, frames, shutter_open)
+            yield from self._acquisition.stream(region, frames, shutter_open, singly)
 
     def grab(self, region: Region, frames: int, **options: bool) -> NDArray[np.uint16]:
         with closing(self.stream(region, frames, **options)) as batches:

@@ -106,13 +106,23 @@ class Condition(Table):
     """A source, a way of shaping it, and a decoder."""
 
     source: Source
-    shaping: Literal["none", "straight_through"] = "none"
-    decoder: Literal["set_transformer"] = "set_transformer"
+    shaping: Literal["none", "straight_through", "means", "both_moments"] = "none"
+    decoder: Literal["set_transformer", "likelihood", "mean_likelihood"] = "set_transformer"
+
+    @property
+    def shapes_on_model(self) -> bool:
+        return self.shaping in ("means", "both_moments")
+
+    @property
+    def has_network(self) -> bool:
+        return self.decoder == "set_transformer"
 
     @model_validator(mode="after")
     def _only_pairs_are_shaped(self) -> Self:
         if self.source == "coherent" and self.shaping != "none":
             raise ValueError("the SLM shapes the pump, so coherent light takes shaping = 'none'")
+        if self.shaping == "straight_through" and not self.has_network:
+            raise ValueError("straight_through shaping takes its gradient from the set_transformer")
         return self
 
 
@@ -201,9 +211,10 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
             table[key] = str(folder / Path(value).expanduser())
 
 
-def load_config(path: Path) -> BenchConfig:
+def load_config(path: Path, text: str | None = None) -> BenchConfig:
+    """From the file, or from `text` as if the file held it."""
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig") if text is None else text)
         _anchor_paths(tables, path.absolute().parent)
         return BenchConfig.model_validate(tables)
     except OSError as error:

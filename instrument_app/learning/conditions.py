@@ -9,8 +9,9 @@ BUILT_IN = {
     "conventional": Condition(source="coherent"),
     "untrained": Condition(source="spdc"),
     "cat": Condition(source="spdc", shaping="straight_through"),
+    "cat2": Condition(source="spdc", shaping="both_moments", decoder="likelihood"),
 }
-DEFAULTS = ("conventional", "untrained", "cat")
+DEFAULTS = ("conventional", "untrained", "cat", "cat2")
 
 
 def choose_conditions(config: BenchConfig, names: Sequence[str]) -> dict[str, Condition]:

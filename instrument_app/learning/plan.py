@@ -16,6 +16,9 @@ LEAST_SHOTS = 2 * SET_SHOTS
 SHOTS_LEARNT = 3_000_000
 QUICK_SHOTS_LEARNT = 300_000
 SHOTS_LEARNT_A_FRAME = 20  # more than this only learns the noise of the frames
+CONFIRMING_SHOTS = 1500
+LOOP_VALIDATION_FRAMES = 3000
+DESCENT_STEPS, QUICK_DESCENT_STEPS = 80, 15
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,51 @@ class Plan:
     steps_an_epoch: int
     frames: int
     bench_s: float
+
+
+@dataclass(frozen=True)
+class LoopPlan:
+    """The most that the closed loop takes: it ends as soon as the bench agrees with the model."""
+
+    rounds: int
+    validation_shots: tuple[int, ...]  # of each object under each light, in each pass
+    descent_steps: int
+    frames: int
+    bench_s: float
+
+
+def plan_closed_loop(
+    budget_s: float, timing: Timing, objects: int, shaped: bool, quick: bool
+) -> LoopPlan:
+    """`objects` is the number of validation objects."""
+    first = min(max(LOOP_VALIDATION_FRAMES // objects, 50), 300)
+    lights = 1 + shaped
+
+    def taking(rounds: int, passes: tuple[int, ...]) -> LoopPlan:
+        frames = shaped * rounds * CONFIRMING_SHOTS + lights * objects * sum(passes)
+        idle_s = (
+            lights * len(passes) * objects * timing.change_s + (rounds + 2) * timing.reference_s
+        )
+        steps = QUICK_DESCENT_STEPS if quick else DESCENT_STEPS
+        return LoopPlan(shaped * rounds, passes, steps, frames, idle_s + frames * timing.frame_s)
+
+    plans = [
+        taking(3, (first, 2 * first)[:lights]),
+        taking(2, (first,)),
+        taking(1, (first,)),
+        taking(1, (LEAST_SHOTS,)),
+    ]
+    for plan in plans[2 * quick :]:
+        if plan.bench_s <= budget_s:
+            return plan
+    raise _too_short(budget_s, objects, plans[-1].bench_s)
+
+
+def _too_short(budget_s: float, objects: int, least_s: float) -> InputError:
+    return InputError(
+        f"{budget_s / 60:g} minutes are too few to visit {objects} objects. Give "
+        f"--bench-minutes {math.ceil(1.1 * least_s / 60)} or more."
+    )
 
 
 def plan_training(
@@ -80,10 +128,7 @@ def plan_training(
     if plans[0].slm_shots < LEAST_SHOTS:
         visits = plans[0].cycles * (objects + validation_objects) + shaped * objects
         least_s = visits * (timing.change_s + LEAST_SHOTS * timing.frame_s) + 3 * timing.reference_s
-        raise InputError(
-            f"{budget_s / 60:g} minutes are too few to visit {objects + validation_objects} "
-            f"objects. Give --bench-minutes {math.ceil(1.1 * least_s / 60)} or more."
-        )
+        raise _too_short(budget_s, objects + validation_objects, least_s)
     return max(
         [plans[0], *(plan for plan in plans if plan.slm_shots >= worthwhile)],
         key=lambda plan: plan.cycles,

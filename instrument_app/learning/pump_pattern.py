@@ -10,6 +10,7 @@ from instrument_app.fitting.bench_model import BenchModel
 from sim_drivers.model.clicks import Detection
 
 CELLS = 12
+CEILING_MARGIN = 1.05
 MAX_PAIR_TABLE_PIXELS = 48 * 48
 TILT_UNIT_UM = 100.0  # a tilt of 1 is a radian over this distance
 
@@ -24,33 +25,49 @@ class PumpPattern(nn.Module):
 
     def __init__(self, model: BenchModel, untrained_rad: Tensor) -> None:
         super().__init__()
-        self._model = model
         self.register_buffer("untrained_rad", untrained_rad, persistent=False)
+        self.use(model)
         self.cells_rad = nn.Parameter(untrained_rad.new_zeros(CELLS, CELLS))
         self.tilt = nn.Parameter(untrained_rad.new_zeros(2))
-        self._untrained_photons_per_mw = model.detection(untrained_rad).photons().sum()
+
+    def use(self, model: BenchModel) -> None:
+        self.model = model
+        self._untrained_photons_per_mw = model.detection(self.untrained_rad).photons().sum()
 
     def forward(self) -> Tensor:
-        grid = self._model.grid
+        grid = self.model.grid
         smooth = interpolate(self.cells_rad[None, None], grid.samples, mode="bicubic")[0, 0]
         return self.untrained_rad + smooth + grid.points_um.to(smooth) @ self.tilt / TILT_UNIT_UM
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam([{"params": [self.cells_rad]}, {"params": [self.tilt]}])
 
     def light(self, photons: float) -> tuple[Detection, Tensor]:
         """With the pump set to give this many photons in the empty region; and the pattern's yield.
 
         The yield is the light for a milliwatt, over that of the untrained pattern.
         """
-        at_1_mw = self._model.detection(self())
+        at_1_mw = self.model.detection(self())
         photons_per_mw = at_1_mw.photons().sum()
         peak_photons = at_1_mw.peak_photons * photons / photons_per_mw
         detection = Detection(at_1_mw.optics, at_1_mw.spectrum, peak_photons, at_1_mw.efficiency)
         return detection, photons_per_mw / self._untrained_photons_per_mw
 
 
+def ceiling_penalty(relative_yield: Tensor, least_yield: float) -> Tensor:
+    """Starts just short of the ceiling, so that steps slide along it instead of being undone."""
+    return 30 * (1 - relative_yield / (CEILING_MARGIN * least_yield)).relu().square()
+
+
 def step_within_ceiling(
-    pattern: PumpPattern, optimiser: torch.optim.Optimizer, least_yield: float
+    pattern: PumpPattern,
+    optimiser: torch.optim.Optimizer,
+    rates: tuple[float, float],
+    least_yield: float,
 ) -> None:
-    """Take the optimiser's step, or as much of it as leaves the pump under its ceiling."""
+    """Step the cells and the tilt at these rates, or as far as leaves the pump under its ceiling."""
+    for group, rate in zip(optimiser.param_groups, rates, strict=True):
+        group["lr"] = rate
     before = [parameter.detach().clone() for parameter in pattern.parameters()]
     optimiser.step()
     with torch.no_grad():

@@ -34,12 +34,20 @@ class SetTransformer(nn.Module):
         )
 
     def forward(self, clicks: Tensor) -> Tensor:
-        shots = self.blocks(self.embed((clicks - self.usual_clicks) / CLICK_SPREAD))
+        return self.decide(self.tokens(clicks))
+
+    def tokens(self, clicks: Tensor) -> Tensor:
+        """The part that sees each shot alone."""
+        tokens: Tensor = self.embed((clicks - self.usual_clicks) / CLICK_SPREAD)
+        return tokens
+
+    def decide(self, tokens: Tensor) -> Tensor:
+        shots = self.blocks(tokens)
         pooled = (self.seed(shots).softmax(1) * shots).sum(1)
         # Attention averages, and so cannot count the shots that tell how far to trust it.
-        count = pooled.new_full((len(pooled), 1), math.log(clicks.shape[1] / 10))
+        count = pooled.new_full((len(pooled), 1), math.log(tokens.shape[1] / 10))
         scores: Tensor = self.head(torch.cat([pooled, count], 1))
-        return scores * math.sqrt(clicks.shape[1] / 10)
+        return scores * math.sqrt(tokens.shape[1] / 10)
 
 
 class _SmoothEmbedding(nn.Linear):

@@ -36,14 +36,12 @@ class ShotPool:
         self.shots_per_object += count
 
     def mean_clicks(self) -> Tensor:
-        totals = sum(
-            (
-                self._unpack(shots[: self.shots_per_object]).sum(0, dtype=torch.int32)
-                for shots in self._packed
-            ),
-            torch.tensor(0),
-        )
-        return totals / (len(self._slots) * self.shots_per_object)
+        """objects × pixels."""
+        totals = [
+            self._unpack(shots[: self.shots_per_object]).sum(0, dtype=torch.int32)
+            for shots in self._packed
+        ]
+        return torch.stack(totals) / self.shots_per_object
 
     def draw(self, rng: np.random.Generator, sets: int, shots: int) -> tuple[Tensor, Tensor]:
         """sets × shots × pixels, and the labels. Each set is warped a little, as objects vary."""

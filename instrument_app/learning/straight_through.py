@@ -2,17 +2,15 @@
 
 import math
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from instrument_app.learning.pump_pattern import PumpPattern, step_within_ceiling
+from instrument_app.learning.pump_pattern import PumpPattern, ceiling_penalty, step_within_ceiling
 from sim_drivers.model.clicks import click_means
 
 SET_SHOTS = 10
 CELL_RATE_RAD = 0.05
 TILT_RATE = 0.08
-CEILING_MARGIN = 1.1  # the penalty starts this far from the ceiling, so that steps slide along it
 
 
 class StraightThrough:
@@ -21,9 +19,7 @@ class StraightThrough:
     ) -> None:
         self.pattern, self._background = pattern, background
         self._photons, self._least_yield = photons, least_yield
-        self.optimiser = torch.optim.Adam(
-            [{"params": [pattern.cells_rad]}, {"params": [pattern.tilt]}]
-        )
+        self.optimiser = pattern.optimiser()
 
     def step(
         self, decoder: nn.Module, clicks: Tensor, transmissions: Tensor, labels: Tensor, done: float
@@ -39,13 +35,11 @@ class StraightThrough:
         sets_each = clicks.shape[1] // SET_SHOTS
         sets = shots[:, : sets_each * SET_SHOTS].reshape(-1, SET_SHOTS, clicks.shape[2])
         loss = cross_entropy(decoder(sets), labels.repeat_interleave(sets_each))
-        shortfall = (1 - relative_yield / (CEILING_MARGIN * self._least_yield)).relu()
+        penalty = ceiling_penalty(relative_yield, self._least_yield)
 
         self.optimiser.zero_grad()
-        (loss + 10 * shortfall.square()).backward(inputs=list(self.pattern.parameters()))
-        for group, rate in zip(
-            self.optimiser.param_groups, (CELL_RATE_RAD, TILT_RATE), strict=True
-        ):
-            group["lr"] = rate * math.cos(math.pi / 2 * done)
-        step_within_ceiling(self.pattern, self.optimiser, self._least_yield)
+        (loss + penalty).backward(inputs=list(self.pattern.parameters()))
+        ease = math.cos(math.pi / 2 * done)
+        rates = (ease * CELL_RATE_RAD, ease * TILT_RATE)
+        step_within_ceiling(self.pattern, self.optimiser, rates, self._least_yield)
         return loss.item()

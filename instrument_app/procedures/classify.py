@@ -1,50 +1,78 @@
 """`photoncat classify`: which class the object in the beam belongs to."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from drivers.changer import EMPTY_SLOT
 from instrument_app.bench.cost import Cost
-from instrument_app.learning.scoring import logits_of_sets
+from instrument_app.errors import InputError
+from instrument_app.learning.belief import Belief
+from instrument_app.learning.stopping import DOUBTS
 from instrument_app.procedures.calibrate import calibrated_as_in
 from instrument_app.procedures.context import Context
 from instrument_app.procedures.parameters import ClassifyParameters
-from instrument_app.procedures.trained import load_trained, steps_to_shine, trained_conditions
+from instrument_app.procedures.trained import (
+    Trained,
+    load_trained,
+    steps_to_shine,
+    trained_conditions,
+)
 from instrument_app.procedures.visits import fresh_stage
 from instrument_app.storage.run import Run
 
 
 def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]:
-    """Publishes `belief`, with `shots`, `classes` and `probabilities`, as shots come in."""
+    """Publishes `belief` after each shot, with `shots`, `classes`, `probabilities` and `verdict`."""
     source, task = Run(parameters.run), context.needed_task()
     names = (parameters.condition,) if parameters.condition else ()
     name, condition = list(trained_conditions(source, names).items())[-1]
     slot = parameters.slot or _slot_in_beam(context, parameters.seed)
     calibrated = calibrated_as_in(context, source, steps_to_shine(condition))
     trained = load_trained(source, name, calibrated, parameters.device)
+    belief = Belief(trained.classifier, task.classes, _doubt(trained, parameters.accuracy))
 
-    clicks = np.empty((0, *calibrated.region.shape), bool)
-    with fresh_stage(
-        calibrated, context.run.frames("classify"), "classify", parameters.seed, Cost(), True
-    ) as stage:
+    stream = context.run.frames("classify")
+    with fresh_stage(calibrated, stream, "classify", parameters.seed, Cost(), True) as stage:
         trained.light.shine()
         trained.light.follow_drift(0)
-        for batch in stage.batches(slot, parameters.shots, trained.light.power_mw):
-            clicks = np.concatenate([clicks, batch])
-            probabilities = (
-                logits_of_sets(trained.decoder, clicks, len(clicks))[0].softmax(0).tolist()
-            )
-            context.monitor.publish(
-                "belief", shots=len(clicks), classes=task.classes, probabilities=probabilities
-            )
+        context.bench.darken()  # the object gets no light before its first shot
+        context.bench.place(slot)
+        trained.light.shine_again()
+        with closing(
+            stage.batches(slot, parameters.shots, trained.light.power_mw, singly=True)
+        ) as shots:
+            for clicks in shots:
+                belief.add(clicks[0])
+                if belief.is_sure:
+                    context.bench.darken()
+                context.monitor.publish("belief", **belief.state())
+                if belief.is_sure:
+                    break
+    state = belief.state()
     return {
         "condition": name,
         "slot": slot,
-        "shots": len(clicks),
-        "class": task.classes[int(np.argmax(probabilities))],
-        "probabilities": dict(zip(task.classes, probabilities, strict=True)),
+        "shots": state["shots"],
+        "stopped_early": belief.is_sure,
+        "class": belief.best_class,
+        "verdict": state["verdict"],
+        "probabilities": dict(zip(task.classes, state["probabilities"], strict=True)),
+        "other_probabilities": belief.other_probabilities,
     }
+
+
+def _doubt(trained: Trained, accuracy: float | None) -> float | None:
+    if accuracy is None:
+        return None
+    index = trained.rule.index_for(accuracy)
+    if index is None:
+        raise InputError(
+            f"On validation objects {trained.name} reached {max(trained.rule.accuracy):.3f} at "
+            f"best, so it cannot promise {accuracy:g}. Ask for less, or leave --accuracy out."
+        )
+    return float(DOUBTS[index])
 
 
 def _slot_in_beam(context: Context, seed: int) -> str:

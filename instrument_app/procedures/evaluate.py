@@ -1,6 +1,7 @@
 """`photoncat evaluate`: accuracy on fresh frames of the held-out objects."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,20 @@ from instrument_app.procedures.trained import (
     trained_conditions,
 )
 from instrument_app.procedures.visits import fresh_stage
-from instrument_app.storage.files import write_arrays
+from instrument_app.storage.files import Arrays, write_arrays
 from instrument_app.storage.run import Run
 
 MOST_SHOTS_A_VISIT = 500  # so that each object lands several times
 EMPTY_SHOTS_A_PASS = 500
 SAMPLE_SHOTS = 3
+
+
+@dataclass(frozen=True)
+class Test:
+    shots: int  # at least this many of each test object
+    accuracy: float  # wanted of early stopping
+    seed: int
+    keep_raw: bool
 
 
 def evaluate(context: Context, parameters: EvaluateParameters) -> dict[str, Any]:
@@ -35,28 +44,22 @@ def evaluate(context: Context, parameters: EvaluateParameters) -> dict[str, Any]
     steps = [step for condition in conditions.values() for step in steps_to_shine(condition)]
     calibrated = calibrated_as_in(context, source, steps)
     seed = source.record["parameters"]["seed"] if parameters.seed is None else parameters.seed
+    test = Test(parameters.test_shots, parameters.accuracy, seed, parameters.save_raw)
     summaries = {}
     for name in conditions:
         trained = load_trained(source, name, calibrated, parameters.device)
-        tested = measure_accuracy(
-            context, calibrated, trained, parameters.test_shots, seed, parameters.save_raw
-        )
+        tested = measure_accuracy(context, calibrated, trained, test)
         summaries[name] = trained.training["summary"] | tested
     return {"task": task.name, "classes": list(task.classes), "conditions": summaries}
 
 
 def measure_accuracy(
-    context: Context,
-    calibrated: CalibratedBench,
-    trained: Trained,
-    shots: int,
-    seed: int,
-    keep_raw: bool,
+    context: Context, calibrated: CalibratedBench, trained: Trained, test: Test
 ) -> dict[str, Any]:
-    """At least this many shots of each test object. A test that was finished is not repeated."""
+    """A test that was finished is not repeated."""
     name = f"{trained.name}-test"
     if not context.run.metrics_path(name).exists():
-        record, arrays = _test(context, calibrated, trained, shots, seed, keep_raw)
+        record, arrays = _test(context, calibrated, trained, test)
         write_arrays(context.run.metrics_path(name), record, arrays)
     summary: dict[str, Any] = context.run.metrics(name)[0]["summary"]
     context.monitor.publish("accuracy", condition=trained.name, summary=summary)
@@ -64,24 +67,24 @@ def measure_accuracy(
 
 
 def _test(
-    context: Context,
-    calibrated: CalibratedBench,
-    trained: Trained,
-    shots: int,
-    seed: int,
-    keep_raw: bool,
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    context: Context, calibrated: CalibratedBench, trained: Trained, test: Test
+) -> tuple[dict[str, Any], Arrays]:
     task, light, region = context.needed_task(), trained.light, calibrated.region
-    objects, rng = task.split("test"), np.random.default_rng(seed)
-    scores = Scores.empty([item.label for item in objects], len(task.classes))
-    passes = math.ceil(shots / MOST_SHOTS_A_VISIT)
-    shots_a_visit = math.ceil(shots / passes / SHOT_COUNTS[-1]) * SHOT_COUNTS[-1]
+    objects, rng = task.split("test"), np.random.default_rng(test.seed)
+    scores = Scores(trained.classifier, [item.label for item in objects], len(task.classes))
+    passes = math.ceil(test.shots / MOST_SHOTS_A_VISIT)
+    shots_a_visit = math.ceil(test.shots / passes / SHOT_COUNTS[-1]) * SHOT_COUNTS[-1]
     samples = np.zeros((len(objects), SAMPLE_SHOTS, *region.shape), bool)
     empty_mean = np.zeros(region.shape)
     stream_name = f"{trained.name}/test"
     with (
         fresh_stage(
-            calibrated, context.run.frames(stream_name), stream_name, seed, Cost(), keep_raw
+            calibrated,
+            context.run.frames(stream_name),
+            stream_name,
+            test.seed,
+            Cost(),
+            test.keep_raw,
         ) as stage,
         context.monitor.progress(f"Testing {trained.name}", passes * len(objects)) as advance,
     ):
@@ -89,15 +92,14 @@ def _test(
         for _ in range(passes):
             for index in rng.permutation(len(objects)):
                 clicks = stage.visit(objects[index].slot, shots_a_visit, light)
-                scores.add(index, trained.decoder, clicks)
+                scores.add(index, clicks)
                 samples[index] = clicks[:SAMPLE_SHOTS]
                 advance(1)
             empty_mean += stage.visit(EMPTY_SLOT, EMPTY_SHOTS_A_PASS, light).mean(axis=0) / passes
         cost = stage.cost
 
     background = calibrated.background(region)
-    summary = scores.summary() | {
-        "mean_shots_to_90": None,
+    summary = scores.summary(trained.rule, test.accuracy) | {
         "photons_per_shot": total_photons(empty_mean, background, passes * EMPTY_SHOTS_A_PASS)[0],
         "clicks_per_shot": float(empty_mean.sum()),
         "power_mw": light.power_mw,

@@ -16,7 +16,7 @@ from instrument_app.learning.tasks import Task, load_task
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.calibration.steps import STEPS, sources_of, with_prerequisites
 from instrument_app.procedures.count import steps_for_count
-from instrument_app.procedures.train import USUAL_CHANGE_S, plan_for, shots_to_test, steps_to_train
+from instrument_app.procedures.train import USUAL_CHANGE_S, plans_for, shots_to_test, steps_to_train
 from instrument_app.procedures.trained import steps_to_shine, trained_conditions
 from instrument_app.storage.run import Run, check_disk, check_out_folder
 
@@ -179,7 +179,7 @@ def _workload(
     if isinstance(parameters, p.TrainParameters):
         _check_clicks(parameters.clicks, config)
         conditions = choose_conditions(config, parameters.condition).values()
-        plans = [plan_for(config, task, condition, parameters) for condition in conditions]
+        plans = [plan for one in conditions for plan in plans_for(config, task, one, parameters)]
         if max(plan.frames for plan in plans) * config.optics.region_pixels**2 / 8 > MAX_POOL_BYTES:
             raise InputError(
                 "That many frames would not fit in memory. Give fewer --bench-minutes."
@@ -187,8 +187,8 @@ def _workload(
         frames = sum(plan.frames for plan in plans)
         idle_s = sum(plan.bench_s for plan in plans) - frames / config.camera.frame_rate_hz
         if isinstance(parameters, p.RunParameters):
-            frames += len(plans) * tested * shots_to_test(parameters)
-            idle_s += len(plans) * tested * USUAL_CHANGE_S
+            frames += len(conditions) * tested * shots_to_test(parameters)
+            idle_s += len(conditions) * tested * USUAL_CHANGE_S
         steps = [step for condition in conditions for step in steps_to_train(condition)]
         return steps, frames, idle_s, parameters.save_raw
 

@@ -65,11 +65,16 @@ class LightBudget:
         self.power_mw = self._needed_mw()
         self._bench.illuminate(self.source, self.power_mw, self._levels)
 
-    def follow_drift(self, now_s: float) -> bool:
+    def shine_again(self) -> None:
+        """Through the pattern that is already on the SLM."""
+        self.power_mw = self._needed_mw()
+        self._bench.illuminate(self.source, self.power_mw)
+
+    def follow_drift(self, now_s: float) -> None:
         """If a reference is due, take it in the empty slot and set the power again."""
         drift, calibrated = self.drift, self._calibrated
         if now_s < drift.due_s:
-            return False
+            return
         self._bench.place(EMPTY_SLOT)
         mean = calibrated.mean(calibrated.region, REFERENCE_FRAMES)
         photons, error = total_photons(
@@ -93,9 +98,7 @@ class LightBudget:
         drift.references += 1
         drift.photons_per_shot += (photons - drift.photons_per_shot) / drift.references
         drift.clicks_per_shot += (float(mean.sum()) - drift.clicks_per_shot) / drift.references
-        self.power_mw = self._needed_mw()
-        self._bench.illuminate(self.source, self.power_mw)
-        return True
+        self.shine_again()
 
     def _needed_mw(self) -> float:
         power_mw = self.photons / (

@@ -133,7 +133,7 @@ class Compute(Table):
 
 class TrainParameters(Compute, TaskChoice, Parameters):
     condition: Names = ()
-    """conventional, untrained, cat, or your own; repeats. By default all that the bench allows."""
+    """conventional, untrained, cat, cat2 or your own; repeats. By default all that can run."""
     clicks: float = Field(162.0, gt=0)
     """Clicks a shot with untrained light and no object. All conditions get as many photons."""
     bench_minutes: float | None = Field(None, gt=0, le=14_400)
@@ -144,12 +144,17 @@ class TrainParameters(Compute, TaskChoice, Parameters):
     """Keep raw frames as well as clicks, at 16 times the disk space."""
 
 
-class RunParameters(TrainParameters):
+class Testing(Table):
+    accuracy: float = Field(0.9, gt=0, lt=1)
+    """The accuracy at which early stopping ends a measurement."""
+
+
+class RunParameters(Testing, TrainParameters):
     test_shots: int | None = Field(None, ge=100, le=100_000)
     """Fresh shots of each test object. By default 2000, or 400 with --quick."""
 
 
-class EvaluateParameters(Compute):
+class EvaluateParameters(Testing, Compute):
     run: Path
     """The folder of a trained run."""
     condition: Names = ()
@@ -170,7 +175,9 @@ class ClassifyParameters(Compute):
     condition: str | None = None
     """The condition to use. By default the last that the run trained."""
     shots: int = Field(100, ge=1, le=2000)
-    """How many shots to take."""
+    """How many shots to take; with --accuracy, the most."""
+    accuracy: float | None = Field(None, gt=0, lt=1)
+    """End the measurement, and block the light, as soon as this accuracy is reached."""
     slot: str | None = None
     """First move this slot into the beam. With --sim the default is a test object, by --seed."""
     seed: Seed = 0

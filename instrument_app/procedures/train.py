@@ -4,16 +4,15 @@ from typing import Any
 
 from instrument_app.bench.config import BenchConfig, Condition
 from instrument_app.learning.conditions import choose_conditions
-from instrument_app.learning.plan import Plan, Timing, plan_training
+from instrument_app.learning.plan import LoopPlan, Plan, Timing, plan_closed_loop, plan_training
 from instrument_app.learning.pump_pattern import PumpPattern, describe_pattern
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures.calibrate import calibrated_bench, preparation_cost
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.objects import transmissions_of
 from instrument_app.procedures.calibration.steps import cost_of
-from instrument_app.procedures.cat_training import CatTraining
 from instrument_app.procedures.context import Context
-from instrument_app.procedures.evaluate import measure_accuracy
+from instrument_app.procedures.evaluate import Test, measure_accuracy
 from instrument_app.procedures.light_budget import (
     REFERENCE_FRAMES,
     REFERENCE_INTERVAL_S,
@@ -21,6 +20,10 @@ from instrument_app.procedures.light_budget import (
 )
 from instrument_app.procedures.parameters import RunParameters, TrainParameters
 from instrument_app.procedures.trained import load_trained, steps_to_shine
+from instrument_app.procedures.training.closed_loop import ClosedLoop
+from instrument_app.procedures.training.phases import Training, held_out_objects
+from instrument_app.procedures.training.transformer import TransformerTraining
+from instrument_app.storage.classifiers import save_classifier
 from instrument_app.storage.files import write_arrays
 
 # Bench time for one condition, for each training or validation object.
@@ -33,22 +36,23 @@ TEST_SHOTS, QUICK_TEST_SHOTS = 2000, 400
 
 
 def steps_to_train(condition: Condition) -> list[str]:
-    return steps_to_shine(condition) + ["objects"] * (condition.shaping != "none")
+    uses_model = condition.shaping != "none" or not condition.has_network
+    return steps_to_shine(condition) + ["objects"] * uses_model
 
 
 def shots_to_test(parameters: RunParameters) -> int:
     return parameters.test_shots or (QUICK_TEST_SHOTS if parameters.quick else TEST_SHOTS)
 
 
-def plan_for(
+def plans_for(
     config: BenchConfig,
     task: Task,
     condition: Condition,
     parameters: TrainParameters,
     change_s: float = USUAL_CHANGE_S,
     settle_s: float = USUAL_SETTLE_S,
-) -> Plan:
-    """Every condition gets the same bench time."""
+) -> list[LoopPlan | Plan]:
+    """Every condition may take the same bench time, though the closed loop needs little of it."""
     objects, validation_objects = len(task.split("train")), len(task.split("validation"))
     each_s = SIMULATED_S_AN_OBJECT if config.all_simulated else REAL_S_AN_OBJECT
     each_s = QUICK_S_AN_OBJECT if parameters.quick else each_s
@@ -61,8 +65,21 @@ def plan_for(
     frame_s = 1 / config.camera.frame_rate_hz
     reference_s = REFERENCE_FRAMES * frame_s + change_s
     timing = Timing(frame_s, change_s, settle_s, reference_s, REFERENCE_INTERVAL_S)
-    shaped = condition.shaping != "none"
-    return plan_training(budget_s, timing, objects, validation_objects, shaped, parameters.quick)
+    plans: list[LoopPlan | Plan] = []
+    if condition.shapes_on_model or not condition.has_network:
+        held_out = len(held_out_objects(task))
+        plans.append(
+            plan_closed_loop(
+                budget_s, timing, held_out, condition.shapes_on_model, parameters.quick
+            )
+        )
+        budget_s -= plans[0].bench_s
+    if condition.has_network:
+        shaped = condition.shaping == "straight_through"
+        plans.append(
+            plan_training(budget_s, timing, objects, validation_objects, shaped, parameters.quick)
+        )
+    return plans
 
 
 def train(context: Context, parameters: TrainParameters) -> dict[str, Any]:
@@ -75,14 +92,10 @@ def run(context: Context, parameters: RunParameters) -> dict[str, Any]:
     calibrated, result = _train_all(context, parameters)
     for name, summary in result["conditions"].items():
         trained = load_trained(context.run, name, calibrated, parameters.device)
-        summary |= measure_accuracy(
-            context,
-            calibrated,
-            trained,
-            shots_to_test(parameters),
-            parameters.seed,
-            parameters.save_raw,
+        test = Test(
+            shots_to_test(parameters), parameters.accuracy, parameters.seed, parameters.save_raw
         )
+        summary |= measure_accuracy(context, calibrated, trained, test)
     return result
 
 
@@ -116,31 +129,39 @@ def _train_one(
 ) -> None:
     bench, task = context.bench, context.needed_task()
     assert bench.devices.changer is not None
-    plan = plan_for(
-        bench.config, task, condition, parameters, bench.devices.changer.change_s, bench.settle_s
-    )
-    training = CatTraining(context, calibrated, name, condition, parameters, plan)
-    training.run()
+    light = LightBudget(calibrated, condition.source, parameters.clicks)
+    training = Training(context, calibrated, name, condition, parameters, light)
+    change_s, findings = bench.devices.changer.change_s, {}
+    for plan in plans_for(bench.config, task, condition, parameters, change_s, bench.settle_s):
+        if isinstance(plan, Plan):
+            save_classifier(
+                context.run.classifier_path(name), *TransformerTraining(training, plan).run()
+            )
+        else:
+            loop = ClosedLoop(training, plan)
+            loop.run()
+            findings = loop.findings
+            if not condition.has_network:
+                save_classifier(context.run.classifier_path(name), *loop.classifier())
 
     cost = training.cost + preparation_cost(context.run)
     cost += cost_of(calibrated.calibrations, steps_to_train(condition))
     record: dict[str, Any] = {
-        "classes": task.classes,
         "clicks": parameters.clicks,
         "history": training.history,
         "summary": {
             "validation_accuracy": training.history[-1].get("validation_accuracy"),
             "photons_per_shot": training.light.drift.photons_per_shot,
             "clicks_per_shot": training.light.drift.clicks_per_shot,
+            **findings,
             **cost.as_result(),
         },
     }
     arrays: dict[str, Any] = {}
     if training.pattern:
-        transmissions = transmissions_of(calibrated, task, task.split("train")).to(
-            parameters.device
-        )
-        untrained = PumpPattern(calibrated.model(parameters.device), training.pattern.untrained_rad)
+        transmissions = transmissions_of(calibrated, task, task.split("train"))
+        transmissions = transmissions.to(training.pattern.untrained_rad)
+        untrained = PumpPattern(training.pattern.model, training.pattern.untrained_rad)
         arrays, numbers = describe_pattern(training.pattern, training.light.photons, transmissions)
         pictures, before = describe_pattern(untrained, training.light.photons, transmissions)
         arrays["untrained_mean_field"] = pictures["mean_field"]

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
 
 from instrument_app.bench.config import Condition
 from instrument_app.errors import InputError
-from instrument_app.learning.set_transformer import SetTransformer
+from instrument_app.learning.classifier import Classifier
+from instrument_app.learning.stopping import Curve
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.power import STEP_OF_SOURCE
 from instrument_app.procedures.light_budget import LightBudget
-from instrument_app.storage.checkpoints import load_checkpoint
+from instrument_app.storage.classifiers import load_classifier
 from instrument_app.storage.run import Run
 
 
@@ -20,7 +20,8 @@ from instrument_app.storage.run import Run
 class Trained:
     name: str
     light: LightBudget
-    decoder: nn.Module
+    classifier: Classifier
+    rule: Curve
     training: dict[str, Any]  # the record of its training
 
 
@@ -53,6 +54,4 @@ def load_trained(run: Run, name: str, calibrated: CalibratedBench, device: str) 
     if condition.shaping != "none":
         phase_rad = calibrated.untrained_rad + torch.tensor(arrays["pattern_rad"])
         light.choose_pattern(calibrated.renderer.levels(phase_rad), record["relative_yield"])
-    decoder = SetTransformer(calibrated.region.rows, len(record["classes"]))
-    load_checkpoint(run.checkpoint_path(name)).restore({"decoder": decoder})
-    return Trained(name, light, decoder.to(device), record)
+    return Trained(name, light, *load_classifier(run.classifier_path(name), device), record)

@@ -1,7 +1,7 @@
 """Visits to objects: a block of shots at each, saved as they come."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +26,17 @@ class Stage:
     def cost(self) -> Cost:
         return self._bench.cost + self._cost_offset
 
-    def batches(self, slot: str, shots: int, power_mw: float) -> Iterator[NDArray[np.bool_]]:
+    def batches(
+        self, slot: str, shots: int, power_mw: float, singly: bool = False
+    ) -> Generator[NDArray[np.bool_], None, None]:
         """Clicks of the region, each batch already handed to the writer."""
         self._bench.place(slot)
-        for batch, clicks in self._calibrated.shots(self._calibrated.region, shots):
-            self._writer.add(batch, pack_clicks(clicks), slot, power_mw, self.cost.seconds)
-            yield clicks
+        with closing(
+            self._calibrated.shots(self._calibrated.region, shots, singly=singly)
+        ) as batches:
+            for batch, clicks in batches:
+                self._writer.add(batch, pack_clicks(clicks), slot, power_mw, self.cost.seconds)
+                yield clicks
 
     def visit(self, slot: str, shots: int, light: LightBudget) -> NDArray[np.bool_]:
         light.follow_drift(self.cost.seconds)

@@ -21,12 +21,13 @@ class Checkpoint:
     record: dict[str, Any]
     tensors: dict[str, Tensor]
 
+    def part(self, name: str) -> dict[str, Tensor]:
+        prefix = f"{name}."
+        return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
+
     def restore(self, parts: Mapping[str, Part]) -> None:
         for name, part in parts.items():
-            prefix = f"{name}."
-            own = {
-                k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)
-            }
+            own = self.part(name)
             if isinstance(part, nn.Module):
                 part.load_state_dict(own)
                 continue

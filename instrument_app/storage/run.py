@@ -103,6 +103,9 @@ class Run:
     def checkpoint_path(self, condition: str) -> Path:
         return self.folder / "checkpoints" / f"{condition}.safetensors"
 
+    def classifier_path(self, condition: str) -> Path:
+        return self.folder / "classifiers" / f"{condition}.safetensors"
+
     def metrics_path(self, name: str) -> Path:
         return self.folder / "metrics" / f"{name}.h5"
 

@@ -96,7 +96,7 @@ def draw_truth(seed: int) -> Truth:
     return Truth(
         pump_brightness=between(0.8, 1.25),
         reference_brightness=between(0.8, 1.25),
-        detuning_rad_per_um=between(-0.002, 0.0008),
+        detuning_rad_per_um=between(-0.0012, 0.0008),
         waist_factor=between(0.92, 1.08),
         aberration_rms_rad=between(0.4, 0.9),
         flicker=between(0.01, 0.025),

@@ -1,6 +1,6 @@
 """A bench seen through its calibrations: clicks instead of counts, phases instead of levels."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from functools import cached_property
 
@@ -15,7 +15,7 @@ from instrument_app.analysis.clicks import ClickStatistics
 from instrument_app.analysis.light import total_photons
 from instrument_app.bench.bench import Bench
 from instrument_app.bench.patterns import PatternRenderer
-from instrument_app.fitting.bench_model import BenchModel, pump_grid, slm_mapping
+from instrument_app.fitting.bench_model import BenchModel, Values, pump_grid, slm_mapping
 from instrument_app.fitting.model_fit import Observation, Setting
 from instrument_app.storage.calibrations import Calibration
 from sim_drivers.model.pump import SlmMapping
@@ -94,12 +94,11 @@ class CalibratedBench:
     def untrained_levels(self) -> GreyLevels:
         return self.renderer.levels(self.untrained_rad)
 
-    def model(self, device: str = "cpu") -> BenchModel:
-        """Of the region."""
+    def model(self, device: str = "cpu", values: Values | None = None) -> BenchModel:
+        """Of the region, with the calibrated values unless others are given."""
         placed_by = slm_mapping(self.calibrations["slm"].values)
-        return BenchModel(
-            self.optics, self.calibrations["model"].values, placed_by, self.region, device
-        )
+        values = values or self.calibrations["model"].values
+        return BenchModel(self.optics, values, placed_by, self.region, device)
 
     def fit_setting(self, window: Region, power_mw: float, placed_by: SlmMapping) -> Setting:
         hot_pixels = self.calibrations["dark"].arrays["hot_pixels"][window.slices]
@@ -108,9 +107,10 @@ class CalibratedBench:
         )
 
     def shots(
-        self, region: Region, frames: int, settle: bool = True
-    ) -> Iterator[tuple[FrameBatch, NDArray[np.bool_]]]:
-        with closing(self.bench.stream(region, frames, settle=settle)) as batches:
+        self, region: Region, frames: int, **options: bool
+    ) -> Generator[tuple[FrameBatch, NDArray[np.bool_]], None, None]:
+        """`options` are those of `Bench.stream`."""
+        with closing(self.bench.stream(region, frames, **options)) as batches:
             for batch in batches:
                 self.count_frames(len(batch.counts))
                 yield batch, self.to_clicks(region, batch.counts)

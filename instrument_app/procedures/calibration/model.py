@@ -40,6 +40,7 @@ def calibrate_model(calibrated: CalibratedBench) -> Calibration:
     mean_chi2, sum_chi2 = comparison.reduced_chi2(fit.values)
     worst_chi2 = max(mean_chi2, sum_chi2)
     arrays = {
+        "covariance": fit.covariance,
         "patterns_rad": np.stack([(phase - flat_rad).numpy() for phase in to_check]),
         "means": np.stack([comparison.means, means, mean_pulls]),
         "sums": np.stack([comparison.sums, sums, sum_pulls]),

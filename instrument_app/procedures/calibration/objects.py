@@ -15,7 +15,7 @@ from instrument_app.procedures.calibration.verdict import judge
 from instrument_app.storage.calibrations import Calibration
 
 EMPTY_FRAMES = 300
-REGISTERED_FRAMES = 100
+REGISTERED_FRAMES = 80
 MEASURED_FRAMES = 1500
 MISFIT_CHI2 = 1.6
 

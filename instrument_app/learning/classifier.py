@@ -1,0 +1,61 @@
+"""Calibrated probabilities of each class, of an empty slot and of a stranger, after any shot."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from instrument_app.learning.embedding import Embedding
+from instrument_app.learning.likelihood import OTHER_OUTCOMES, Templates
+from instrument_app.learning.set_transformer import SetTransformer
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """The templates say whether an object is of any class. Which one, they or the network say."""
+
+    embedding: Embedding
+    templates: Templates
+    network: SetTransformer | None = None
+    # The logits are multiplied by exp(a + b·ln(shots / 10)), so that probabilities come true.
+    sharpening: tuple[float, float] = (0.0, 0.0)
+
+    @torch.no_grad()
+    def embed(self, clicks: Tensor) -> Tensor:
+        """… × pixels to … × numbers. It is done once for a shot, however often that is judged."""
+        clicks = clicks.float()
+        if self.network is None:
+            return self.embedding(clicks)
+        tokens = self.network.tokens(clicks.to(self.network.usual_clicks)).cpu()
+        return torch.cat([self.embedding(clicks), tokens], -1)
+
+    @torch.no_grad()
+    def class_logits(self, embedded: Tensor) -> Tensor:
+        """sets × shots × numbers to sets × classes, supposing that the object is of some class."""
+        if self.network is None:
+            return self._log_joint(embedded)[:, : -len(OTHER_OUTCOMES)]
+        tokens = embedded[..., self._directions :].to(self.network.usual_clicks)
+        return self.network.decide(tokens).cpu()
+
+    @torch.no_grad()
+    def probabilities(self, embedded: Tensor) -> Tensor:
+        """sets × outcomes: the classes, then OTHER_OUTCOMES."""
+        joint = self._log_joint(embedded)
+        logits = self.class_logits(embedded) if self.network else joint[:, : -len(OTHER_OUTCOMES)]
+        others = joint.softmax(1)[:, -len(OTHER_OUTCOMES) :]
+        classes = (logits * sharpness(self.sharpening, embedded.shape[1])).softmax(1)
+        return torch.cat([classes * (1 - others.sum(1, keepdim=True)).clamp(min=0), others], 1)
+
+    @property
+    def _directions(self) -> int:
+        return len(self.templates.axes)
+
+    def _log_joint(self, embedded: Tensor) -> Tensor:
+        return self.templates.log_joint(
+            embedded[..., : self._directions].mean(1), embedded.shape[1]
+        )
+
+
+def sharpness(sharpening: tuple[float, float], shots: int) -> float:
+    return math.exp(sharpening[0] + sharpening[1] * math.log(shots / 10))

@@ -1,0 +1,110 @@
+"""Finishes the likelihood decoder: measured frames correct it, and held-out objects calibrate it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from instrument_app.learning.classifier import Classifier
+from instrument_app.learning.embedding import Embedding, Examples
+from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.stopping import MAX_SHOTS, Curve, Trial, calibrate, resampled_trial
+
+FOLDS = 5
+RUNS = 1500
+TURNED_SHARES = (0.001, 0.02, 0.1, 0.4)
+COMPARED_SHOTS = (5, 20)
+
+
+def corrected(
+    embedding: Embedding, examples: Examples, expected: Tensor, shots: Sequence[Tensor]
+) -> tuple[Embedding, Examples, dict[str, float]]:
+    """Move and scale the model's expectations to match objects that were measured.
+
+    `expected` is where the model puts those objects, and `shots` holds each one's clicks.
+    """
+    measured = [embedding(clicks.float()) for clicks in shots]
+    count = sum(map(len, measured))
+    noise = sum(len(part) * part.var(0).mean().item() for part in measured) / count
+    gaps = torch.stack([part.mean(0) for part in measured]) - expected
+    shared, shared_noise = (
+        gaps.mean(0),
+        gaps.var(0).sum() / len(gaps) if len(gaps) > 1 else math.inf,
+    )
+    # James-Stein: only as much of the shared gap as stands out from its own noise.
+    shift = shared * (1 - shared_noise / shared.square().sum()).clamp(min=0)
+    scale = noise**-0.5
+    moved = {
+        name: (getattr(examples, name) + shift) * scale
+        for name in ("objects", "turned", "empty", "opaque")
+    }
+    findings = {
+        "noise_ratio": noise,
+        "prediction_chi2": gaps.square().mean().item() * count / len(gaps),
+    }
+    return (
+        replace(embedding, weights=embedding.weights * scale),
+        replace(examples, nudges=examples.nudges * scale, **moved),
+        findings,
+    )
+
+
+def fit_likelihood(
+    embedding: Embedding,
+    examples: Examples,
+    classes: int,
+    shots: Sequence[Tensor],
+    labels: Sequence[int],
+    rng: np.random.Generator,
+) -> tuple[Classifier, Curve]:
+    """`shots` and `labels` are the validation objects', as measured.
+
+    Those are few, so every training object is also held out once, and tried on the model.
+    """
+    runs_each = math.ceil(RUNS / (len(examples.labels) + len(labels)))
+    by_class = examples.labels.argsort(stable=True)
+    folds = []
+    for fold in range(min(FOLDS, len(by_class))):
+        held = torch.zeros(len(by_class), dtype=torch.bool).index_fill(
+            0, by_class[fold::FOLDS], True
+        )
+        points = examples.objects[held].repeat_interleave(runs_each, 0)[:, None]
+        noise = rng.standard_normal((len(points), MAX_SHOTS, points.shape[2]), np.float32)
+        folds.append(
+            (
+                examples.of(~held),
+                points + torch.from_numpy(noise),
+                examples.labels[held].repeat_interleave(runs_each),
+            )
+        )
+
+    def trials_with(turned_share: float) -> list[Trial]:
+        return [
+            Trial(Classifier(embedding, build_templates(known, classes, turned_share)), runs, truth)
+            for known, runs, truth in folds
+        ]
+
+    tried = {share: trials_with(share) for share in TURNED_SHARES}
+    turned_share = min(
+        tried,
+        key=lambda share: sum(
+            expected_errors(t, n).sum() for t in tried[share] for n in COMPARED_SHOTS
+        ),
+    )
+    classifier = Classifier(embedding, build_templates(examples, classes, turned_share))
+    measured = [resampled_trial(classifier, shots, labels, runs_each, rng)] if labels else []
+    sharpening, curve = calibrate(tried[turned_share] + measured)
+    return replace(classifier, sharpening=sharpening), curve
+
+
+def expected_errors(trial: Trial, shots: int) -> Tensor:
+    """Each run's squared error of probability (Brier), over all the sets of this size in it."""
+    sets = trial.embedded[:, : MAX_SHOTS // shots * shots].reshape(
+        -1, shots, trial.embedded.shape[2]
+    )
+    chances = trial.classifier.class_logits(sets).softmax(1).unflatten(0, (len(trial.labels), -1))
+    truth = torch.eye(chances.shape[2])[trial.labels, None]
+    return (chances - truth).square().sum(2).mean(1)

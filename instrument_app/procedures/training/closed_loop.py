@@ -1,0 +1,247 @@
+"""Optimises on the fitted model; the bench corrects the model, and judges the result."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from drivers.changer import EMPTY_SLOT
+from instrument_app.fitting.bench_model import slm_mapping
+from instrument_app.fitting.model_fit import Comparison, Observation, fit_model
+from instrument_app.learning.augmentation import Misplacement
+from instrument_app.learning.classifier import Classifier
+from instrument_app.learning.embedding import Embedding, Examples, embed_modelled
+from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.likelihood_fit import corrected, expected_errors, fit_likelihood
+from instrument_app.learning.moment_shaping import MomentShaping
+from instrument_app.learning.moments import MomentModel, Moments
+from instrument_app.learning.plan import CONFIRMING_SHOTS, LoopPlan
+from instrument_app.learning.pump_pattern import PumpPattern
+from instrument_app.learning.scoring import in_sets
+from instrument_app.learning.stopping import Curve, resampled_trial
+from instrument_app.learning.straight_through import SET_SHOTS
+from instrument_app.procedures.calibration.model import FREE
+from instrument_app.procedures.calibration.objects import transmissions_of
+from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
+from instrument_app.storage.checkpoints import Part
+from sim_drivers.model.clicks import click_means
+
+CONFIRMED_CHI2 = 1.15
+BRIGHTNESS_DOUBT = 0.05  # the pump may have drifted since the model was fitted
+CLEAR_SIGMAS = 1.5
+COMPARISON_RUNS, COMPARED_SHOTS = 30, 4
+USUAL_TURNED_SHARE = 0.05
+
+
+class ClosedLoop:
+    def __init__(self, training: Training, plan: LoopPlan) -> None:
+        self._training, self._plan, self._task = training, plan, training.context.needed_task()
+        calibrated, fitted = training.calibrated, training.calibrated.calibrations["model"]
+        self._held_out = held_out_objects(self._task)
+        self._labels = torch.tensor([item.label for item in self._task.split("train")])
+        self._transmissions = transmissions_of(calibrated, self._task, self._task.split("train"))
+        self._patterns = {
+            light: PumpPattern(calibrated.model(), calibrated.untrained_rad)
+            for light in ("shaped", "flat")
+        }
+        self._measured: dict[str, list[Packed]] = {"shaped": [], "flat": []}
+        self._embedded: dict[str, tuple[Embedding, Examples, Tensor]] = {}
+        self._notes: dict[str, Any] = {
+            "model": {name: fitted.values[name] for name in (*FREE, "slm_mirrored")},
+            "covariance": fitted.arrays["covariance"].tolist(),
+            "confirmed": False,
+            "decided": False,
+            "kept": "flat",
+        }
+
+    def run(self) -> None:
+        """Leaves the light set to the pattern that is kept."""
+        plan, training, phases = self._plan, self._training, []
+        for cycle in range(plan.rounds):
+            phases += [Phase(cycle, "shape", self._shape), Phase(cycle, "confirm", self._confirm)]
+        for cycle in range(plan.rounds, plan.rounds + len(plan.validation_shots)):
+            phases.append(Phase(cycle, "validate", self._validate))
+        parts: dict[str, Part] = {"pattern": self._patterns["shaped"]}
+        training.run_phases(
+            f"{training.name}.closed-loop", phases, parts, self._notes, self._reload
+        )
+        if plan.rounds:
+            training.pattern = self._patterns[self._notes["kept"]]
+            training.choose(training.pattern)
+
+    @property
+    def findings(self) -> dict[str, bool]:
+        if not self._plan.rounds:
+            return {}
+        return {
+            "model_confirmed": self._notes["confirmed"],
+            "pattern_kept": self._notes["kept"] == "shaped",
+        }
+
+    def classifier(self) -> tuple[Classifier, Curve]:
+        training, kept = self._training, self._notes["kept"]
+        embedding, examples, findings = self._corrected(kept)
+        shots, labels = self._shots(kept), [item.label for item in self._held_out]
+        rng = np.random.default_rng(training.parameters.seed)
+        used = slice(len(self._task.split("validation")))
+        classifier, rule = fit_likelihood(
+            embedding, examples, len(self._task.classes), shots[used], labels[used], rng
+        )
+        right = [
+            (
+                classifier.class_logits(in_sets(classifier.embed(clicks), SET_SHOTS)).argmax(1)
+                == label
+            )
+            .double()
+            .mean()
+            .item()
+            for clicks, label in zip(shots, labels, strict=True)
+        ]
+        training.log(
+            training.history[-1]["cycle"],
+            "decoder",
+            validation_accuracy=float(np.mean(right)),
+            **findings,
+        )
+        return classifier, rule
+
+    def _reload(self, done: Sequence[Phase]) -> None:
+        self._use_model()
+        validated = {
+            entry["cycle"] for entry in self._training.history if entry["phase"] == "validate"
+        }
+        for cycle in sorted(validated):
+            for light in self._lights:
+                self._measured[light].append(self._training.stream(cycle, light).packed_by_slot())
+
+    def _shape(self, cycle: int, rng: np.random.Generator) -> None:
+        if self._notes["confirmed"]:
+            return
+        training, light, pattern = self._training, self._training.light, self._patterns["shaped"]
+        with_pairs = training.condition.shaping == "both_moments"
+        shaping = MomentShaping(
+            pattern,
+            self._transmissions,
+            self._labels,
+            training.background,
+            light.photons,
+            light.least_yield,
+            with_pairs,
+        )
+        optimise = shaping.descend if cycle else shaping.search
+        loss = optimise(self._plan.descent_steps, training.context.bench.checkpoint)
+        training.log(cycle, "shape", loss=loss, **training.describe(pattern, self._transmissions))
+
+    def _confirm(self, cycle: int, rng: np.random.Generator) -> None:
+        """Show the pattern, hold the model to what comes back, and fit it again."""
+        if self._notes["confirmed"]:
+            return
+        training, notes, calibrated = self._training, self._notes, self._training.calibrated
+        bench, pattern = calibrated.bench, self._patterns["shaped"]
+        training.choose(pattern)
+        with training.stage(cycle, "confirm"):
+            bench.place(EMPTY_SLOT)
+            seen = Observation.of(
+                pattern().detach(), calibrated.statistics(calibrated.window, CONFIRMING_SHOTS)
+            )
+        placed_by = slm_mapping(calibrated.calibrations["slm"].values)
+        setting = calibrated.fit_setting(calibrated.window, training.light.power_mw, placed_by)
+        chi2 = float(
+            np.mean(Comparison(setting, [seen], notes["model"]).residuals(notes["model"]) ** 2)
+        )
+        known, brightness = np.array(notes["covariance"]), FREE.index("peak_photons_per_mw")
+        known[brightness, brightness] += (
+            BRIGHTNESS_DOUBT * notes["model"]["peak_photons_per_mw"]
+        ) ** 2
+        fit = fit_model(setting, [seen], notes["model"], FREE, bench.checkpoint, known)
+        notes.update(
+            model=fit.values, covariance=fit.covariance.tolist(), confirmed=chi2 < CONFIRMED_CHI2
+        )
+        self._use_model()
+        training.log(cycle, "confirm", model_chi2=chi2)
+
+    def _validate(self, cycle: int, rng: np.random.Generator) -> None:
+        """Measure the validation objects under each light, and keep the pattern only if it wins."""
+        if self._notes["decided"]:
+            return
+        training, shots = self._training, self._plan.validation_shots[cycle - self._plan.rounds]
+        for light in self._lights:
+            if self._plan.rounds:
+                training.choose(self._patterns[light])
+                training.light.doubt_pattern()
+            visits = [(item.slot, shots) for item in self._held_out]
+            self._measured[light].append(
+                training.collect(cycle, light, visits, rng, 1 / len(self._lights))
+            )
+        if not self._plan.rounds:
+            training.log(cycle, "validate")
+            return
+        errors = {light: self._validation_errors(light, rng) for light in self._lights}
+        gains = errors["flat"] - errors["shaped"]
+        is_clear = abs(gains.mean()) > CLEAR_SIGMAS * gains.std() / math.sqrt(len(gains))
+        self._notes.update(kept="shaped" if gains.mean() > 0 else "flat", decided=bool(is_clear))
+        training.log(
+            cycle, "validate", **{f"{light}_error": float(e.mean()) for light, e in errors.items()}
+        )
+
+    @property
+    def _lights(self) -> tuple[str, ...]:
+        return ("flat", "shaped") if self._plan.rounds else ("flat",)
+
+    def _validation_errors(self, light: str, rng: np.random.Generator) -> NDArray[np.float32]:
+        """For each object, from a few shots: there the light matters, and not the odd object."""
+        embedding, examples, _ = self._corrected(light)
+        classifier = Classifier(
+            embedding, build_templates(examples, len(self._task.classes), USUAL_TURNED_SHARE)
+        )
+        labels = [item.label for item in self._held_out]
+        trial = resampled_trial(classifier, self._shots(light), labels, COMPARISON_RUNS, rng)
+        return expected_errors(trial, COMPARED_SHOTS).reshape(len(labels), -1).mean(1).numpy()
+
+    def _corrected(self, light: str) -> tuple[Embedding, Examples, dict[str, float]]:
+        if light not in self._embedded:
+            moments_of = self._moment_model(light)
+            embedding, examples = embed_modelled(
+                moments_of, self._transmissions, self._labels, self._misplacement()
+            )
+            held_out = transmissions_of(self._training.calibrated, self._task, self._held_out)
+            self._embedded[light] = embedding, examples, embedding.expected(moments_of(held_out))
+        return corrected(*self._embedded[light], self._shots(light))
+
+    @torch.no_grad()
+    def _moment_model(self, light: str) -> Callable[[Tensor], Moments]:
+        training = self._training
+        if training.condition.source == "coherent":
+            photons, background = training.empty_light(), training.background
+            return lambda images: Moments.uncorrelated(
+                click_means(images * photons, background).flatten(1)
+            )
+        detection, _ = self._patterns[light].light(training.light.photons)
+        usual = self._transmissions if training.condition.decoder == "likelihood" else None
+        return MomentModel(detection, training.background, usual)
+
+    def _misplacement(self) -> Misplacement:
+        calibrated, model = self._training.calibrated, self._notes["model"]
+        found, region = calibrated.calibrations["objects"].values, calibrated.region
+        centre = (
+            model["axis_row"] - region.top + found.get("shift_row_pixels", 0.0),
+            model["axis_column"] - region.left + found.get("shift_column_pixels", 0.0),
+        )
+        scatter = max(
+            found.get(f"scatter_of_shift_{name}_pixels", 0.0) for name in ("row", "column")
+        )
+        return Misplacement(centre, max(math.sqrt(2) * scatter, Misplacement.shift_pixels))
+
+    def _shots(self, light: str) -> list[Tensor]:
+        return [
+            self._training.shots_of(item.slot, self._measured[light]) for item in self._held_out
+        ]
+
+    def _use_model(self) -> None:
+        model = self._training.calibrated.model(values=self._notes["model"])
+        for pattern in self._patterns.values():
+            pattern.use(model)

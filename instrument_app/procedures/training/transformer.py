@@ -1,0 +1,170 @@
+"""Trains a Set Transformer on the bench and, for the paper's CAT, the SLM with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from instrument_app.learning.classifier import Classifier
+from instrument_app.learning.digital import decoder_optimiser, digital_epoch
+from instrument_app.learning.embedding import embed_measured
+from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.plan import DIGITAL_EPOCHS, SLM_BATCH_OBJECTS, Plan
+from instrument_app.learning.pump_pattern import PumpPattern
+from instrument_app.learning.scoring import in_sets
+from instrument_app.learning.set_transformer import SetTransformer
+from instrument_app.learning.shot_pool import ShotPool
+from instrument_app.learning.stopping import Curve, calibrate, resampled_trial
+from instrument_app.learning.straight_through import SET_SHOTS, StraightThrough
+from instrument_app.procedures.calibration.objects import transmissions_of
+from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
+from instrument_app.storage.checkpoints import Part
+from sim_drivers.model.clicks import click_means
+
+CALIBRATION_RUNS, QUICK_CALIBRATION_RUNS = 400, 100
+
+
+class TransformerTraining:
+    def __init__(self, training: Training, plan: Plan) -> None:
+        self._training, self._plan, self._task = training, plan, training.context.needed_task()
+        self._objects, self._device = self._task.split("train"), training.parameters.device
+        calibrated, light = training.calibrated, training.light
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(training.parameters.seed)
+            self._network = SetTransformer(calibrated.region.rows, len(self._task.classes)).to(
+                self._device
+            )
+        self._optimiser = decoder_optimiser(self._network)
+        self._parts: dict[str, Part] = {"network": self._network, "optimiser": self._optimiser}
+        self._pool = ShotPool(
+            self._objects, calibrated.region.rows, plan.cycles * plan.collected_shots
+        )
+        self._validation: list[Packed] = []  # every collection under the present light
+        if training.condition.shaping == "straight_through":
+            pattern = PumpPattern(
+                calibrated.model(self._device), calibrated.untrained_rad.to(self._device)
+            )
+            self._shaper = StraightThrough(
+                pattern, training.background.to(self._device), light.photons, light.least_yield
+            )
+            self._parts |= {"pattern": pattern, "pattern_optimiser": self._shaper.optimiser}
+            self._transmissions = transmissions_of(calibrated, self._task, self._objects).to(
+                self._device
+            )
+            training.pattern = pattern
+
+    def run(self) -> tuple[Classifier, Curve]:
+        phases = []
+        for cycle in range(self._plan.cycles):
+            phases += [Phase(cycle, "slm", self._slm_epoch)] * (cycle in self._plan.slm_cycles)
+            phases += [
+                Phase(cycle, "collect", self._collect),
+                Phase(cycle, "digital", self._digital_epochs),
+            ]
+        self._training.run_phases(self._training.name, phases, self._parts, {}, self._reload)
+        return self._finish()
+
+    def _reload(self, done: Sequence[Phase]) -> None:
+        for cycle, kind, _ in done:
+            if kind == "slm":
+                self._forget_shots()
+            elif kind == "collect":
+                self._keep(self._training.stream(cycle, kind).packed_by_slot())
+        if any(kind == "slm" for _, kind, _ in done):
+            self._training.choose(self._shaper.pattern)
+
+    def _slm_epoch(self, cycle: int, rng: np.random.Generator) -> None:
+        """Every batch of objects is measured under the pattern that the last batch led to."""
+        training, plan, losses = self._training, self._plan, []
+        order = rng.permutation(len(self._objects))
+        batches = np.array_split(order, math.ceil(len(order) / SLM_BATCH_OBJECTS))
+        with training.stage(cycle, "slm") as stage:
+            for step, batch in enumerate(batches):
+                if step:
+                    training.light.shine()
+                objects = [self._objects[index] for index in batch]
+                clicks = np.stack(
+                    [stage.visit(o.slot, plan.slm_shots, training.light) for o in objects]
+                )
+                loss = self._shaper.step(
+                    self._network,
+                    torch.from_numpy(clicks).to(self._device, torch.float32).flatten(2),
+                    self._transmissions[batch],
+                    torch.tensor([item.label for item in objects], device=self._device),
+                    (plan.slm_cycles.index(cycle) + step / len(batches)) / len(plan.slm_cycles),
+                )
+                losses.append(loss)
+                training.choose(self._shaper.pattern)
+                training.advance(1 / len(batches))
+        training.light.doubt_pattern()
+        self._forget_shots()
+        numbers = training.describe(self._shaper.pattern, self._transmissions)
+        training.log(cycle, "slm", loss=float(np.mean(losses)), **numbers)
+
+    def _collect(self, cycle: int, rng: np.random.Generator) -> None:
+        visits = [(item.slot, self._plan.collected_shots) for item in self._objects]
+        visits += [(o.slot, self._plan.validation_shots) for o in self._task.split("validation")]
+        self._keep(self._training.collect(cycle, "collect", visits, rng))
+
+    def _digital_epochs(self, cycle: int, rng: np.random.Generator) -> None:
+        steps = self._plan.steps_an_epoch
+        total_steps = self._plan.cycles * DIGITAL_EPOCHS * steps
+        if len(self._validation) == 1:  # the light is new
+            self._network.usual_clicks.copy_(self._pool.mean_clicks().mean(0))
+        for epoch in range(cycle * DIGITAL_EPOCHS, (cycle + 1) * DIGITAL_EPOCHS):
+            self._training.context.bench.checkpoint()
+            these = range(epoch * steps, (epoch + 1) * steps)
+            loss = digital_epoch(
+                self._network, self._optimiser, self._pool, rng, these, total_steps
+            )
+            self._training.log(cycle, "digital", loss=loss, **self._validate())
+            self._training.advance(1 / DIGITAL_EPOCHS)
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, float]:
+        objects = self._task.split("validation")
+        if not objects:
+            return {}
+        sets = [
+            in_sets(self._training.shots_of(o.slot, self._validation[-1:]), SET_SHOTS)
+            for o in objects
+        ]
+        logits = self._network(torch.cat(sets).to(self._device, torch.float32)).cpu()
+        labels = torch.tensor([item.label for item in objects]).repeat_interleave(len(sets[0]))
+        return {
+            "validation_loss": cross_entropy(logits, labels).item(),
+            "validation_accuracy": (logits.argmax(1) == labels).double().mean().item(),
+        }
+
+    def _finish(self) -> tuple[Classifier, Curve]:
+        """Add the check for an empty slot or a stranger, and set the stopping rule."""
+        training, labels = self._training, torch.tensor([item.label for item in self._objects])
+        empty = click_means(training.empty_light(), training.background).flatten()
+        embedding, examples = embed_measured(
+            self._pool.mean_clicks(), labels, empty, training.background.flatten()
+        )
+        classifier = Classifier(
+            embedding, build_templates(examples, len(self._task.classes)), self._network
+        )
+        objects = held_out_objects(self._task)
+        shots = [training.shots_of(item.slot, self._validation) for item in objects]
+        runs = QUICK_CALIBRATION_RUNS if training.parameters.quick else CALIBRATION_RUNS
+        rng = np.random.default_rng(training.parameters.seed)
+        trial = resampled_trial(
+            classifier, shots, [o.label for o in objects], math.ceil(runs / len(objects)), rng
+        )
+        sharpening, rule = calibrate([trial])
+        return replace(classifier, sharpening=sharpening), rule
+
+    def _keep(self, packed: Packed) -> None:
+        self._pool.add(packed)
+        self._validation.append(
+            {item.slot: packed[item.slot] for item in held_out_objects(self._task)}
+        )
+
+    def _forget_shots(self) -> None:
+        self._pool.clear()
+        self._validation.clear()
