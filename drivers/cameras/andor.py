@@ -165,7 +165,12 @@ class AndorCamera:
     def stop(self) -> None:
         self._next_number = None
         with self._talking():
-            self._camera.stop_acquisition()
+            try:
+                self._camera.stop_acquisition()
+            except self._andor.AndorSDK2LibError:
+                # pylablib counts the frames first, and gives up if it cannot. A camera left
+                # streaming would refuse to drop its gain.
+                self._andor.lib.AbortAcquisition()
 
     def close(self) -> None:
         """The cooler keeps running, so the sensor stays cold for the next command."""
