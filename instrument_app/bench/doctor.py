@@ -92,7 +92,7 @@ def _check_camera(camera: Camera, config: BenchConfig, readings: Readings) -> No
 def _check_slm(slm: Slm, config: BenchConfig, readings: Readings) -> None:
     panel = slm.panel
     readings |= {"pixels": list(panel.shape), "pitch_um": panel.pitch_um, "levels": panel.levels}
-    slm.show(np.zeros(panel.shape, panel.dtype))
+    slm.show(np.zeros_like(slm.shown()))
 
 
 def _check_light(light: LightSource, config: BenchConfig, readings: Readings) -> None:

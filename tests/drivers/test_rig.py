@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 from drivers.changer import EMPTY_SLOT
-from instrument_app.bench.connect import connect
 from tests.fakes.rig import Rig
 
 
 def test_light_objects_and_patterns_reach_the_camera(monkeypatch, tmp_path, cleanup):
     images = {"opaque": np.zeros((23, 23), np.float32)}
     rig = cleanup.enter_context(Rig(monkeypatch, tmp_path, images))
-    with connect(rig.config, clock=rig.clock) as bench:
+    with rig.connect() as bench:
         bench.mount(images)
         bench.prepare(["spdc", "coherent"])
 
@@ -30,6 +29,5 @@ def test_light_objects_and_patterns_reach_the_camera(monkeypatch, tmp_path, clea
         levels = np.full(bench.devices.slm.panel.shape, 9, np.uint8)
         bench.show(levels)
         assert np.array_equal(rig.slm.twin.shown(), levels)
-    assert not rig.laser.emitting
-    assert not rig.reference.emitting
-    assert (rig.camera.gain, rig.camera.shutter_open, rig.camera.cooler_on) == (0, False, True)
+    assert rig.is_safe
+    assert rig.camera.cooler_on

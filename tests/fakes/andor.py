@@ -58,7 +58,7 @@ class FakeAndorSdk(andor.atmcd32d_lib.AndorSDK2Lib):
         self.cameras = 1
         self.buffer_frames = 100_000
         self.initialised = self.shutter_open = self.cooler_on = False
-        self.stalled = self.sends_zeros = False
+        self.stalled = self.sends_zeros = self.unplugged = False
         self.gain, self.setpoint_c = 0, 20
         self._cooled_ns = 0
         self._started_ns = None
@@ -86,7 +86,7 @@ class FakeAndorSdk(andor.atmcd32d_lib.AndorSDK2Lib):
         return call
 
     def _check(self, name, needs_idle=False, is_valid=True):
-        code = self.failures.get(name)
+        code = Status.DRV_ERROR_ACK if self.unplugged else self.failures.get(name)
         if needs_idle and self._started_ns is not None:
             code = Status.DRV_ACQUIRING
         if code or not is_valid:

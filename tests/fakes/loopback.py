@@ -19,7 +19,12 @@ class LoopbackInstrument:
         self._faults = {}
         self._held = b""
         self._client = None
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = 0
+        self.plug_in()
+
+    def plug_in(self):
+        """After `unplug` it returns at the same port."""
+        self._listener = socket.create_server(("127.0.0.1", self.port))
         self.port = self._listener.getsockname()[1]
         self._wake, self._woken = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, daemon=True)

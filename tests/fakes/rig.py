@@ -13,14 +13,14 @@ from tests.fakes.thorlabs import KinesisController, Motor, carry_objects_of, plu
 
 
 class Rig(ExitStack):
-    """Open it with `connect(rig.config, clock=rig.clock)`. `images` are the objects, by slot."""
+    """`images` are the objects, by slot."""
 
     def __init__(self, monkeypatch, folder, images, sim_config=None):
         super().__init__()
         sim_config = sim_config or simulated_config(flawless=True)
         simulated = self.enter_context(connect(sim_config))
         simulated.mount(images)
-        twins = simulated.devices.by_name
+        self.twins = twins = simulated.devices.by_name
         self.clock = clock = simulated.clock
 
         self.camera = FakeAndorSdk(clock, twins["camera"]).install(monkeypatch)
@@ -29,7 +29,8 @@ class Rig(ExitStack):
         self.reference = self.enter_context(ObisEmulator(clock, Beam(twins["reference"])))
         self.power_meter = self.enter_context(Pm100Emulator(self.laser.beam))
         self.x, self.y = Motor(clock), Motor(clock)
-        plug_in(monkeypatch, COM91=KinesisController(self.x), COM92=KinesisController(self.y))
+        self.x_controller = KinesisController(self.x)
+        plug_in(monkeypatch, COM91=self.x_controller, COM92=KinesisController(self.y))
 
         slots = dict.fromkeys([EMPTY_SLOT, *images])
         positions_mm = {slot: (1 + n % 8 / 8, 1 + n // 8 / 8) for n, slot in enumerate(slots)}
@@ -59,3 +60,18 @@ class Rig(ExitStack):
         self.config = BenchConfig.model_validate(
             shared | {name: (shared[name] or {}) | table for name, table in tables.items()}
         )
+
+    def configured(self, **changes):
+        """With these keys changed. None removes a table, and a `driver` replaces it."""
+        tables = self.config.model_dump()
+        for name, keys in changes.items():
+            tables[name] = keys if keys is None or "driver" in keys else tables[name] | keys
+        return BenchConfig.model_validate(tables)
+
+    def connect(self, config=None, **options):
+        return connect(config or self.config, clock=self.clock, **options)
+
+    @property
+    def is_safe(self):
+        is_dark = not (self.laser.emitting or self.reference.emitting)
+        return is_dark and self.camera.gain == 0 and not self.camera.shutter_open
