@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from drivers.changer import EMPTY_SLOT
+from drivers.changer import EMPTY_SLOT, check_slot
 from instrument_app.bench.cost import Cost
 from instrument_app.errors import InputError
 from instrument_app.learning.belief import Belief
@@ -22,13 +22,15 @@ from instrument_app.procedures.trained import (
 from instrument_app.procedures.visits import fresh_stage
 from instrument_app.storage.run import Run
 
+UNNAMED_SLOT = "to be classified"
+
 
 def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]:
     """Publishes `belief` after each shot, with `shots`, `classes`, `probabilities` and `verdict`."""
     source, task = Run(parameters.run), context.needed_task()
     names = (parameters.condition,) if parameters.condition else ()
     name, condition = list(trained_conditions(source, names).items())[-1]
-    slot = parameters.slot or _slot_in_beam(context, parameters.seed)
+    slot = _slot_to_classify(context, parameters)
     calibrated = calibrated_as_in(context, source, steps_to_shine(condition))
     trained = load_trained(source, name, calibrated, parameters.device)
     belief = Belief(trained.classifier, task.classes, _doubt(trained, parameters.accuracy))
@@ -75,11 +77,19 @@ def _doubt(trained: Trained, accuracy: float | None) -> float | None:
     return float(DOUBTS[index])
 
 
-def _slot_in_beam(context: Context, seed: int) -> str:
-    changer = context.bench.devices.changer
-    slot = changer.slot() if changer else None
-    if context.bench.config.all_simulated and not context.bench.real_time and slot == EMPTY_SLOT:
+def _slot_to_classify(context: Context, parameters: ClassifyParameters) -> str:
+    bench, changer = context.bench, context.bench.devices.changer
+    assert changer is not None
+    slot = parameters.slot or changer.slot()
+    if changer.needs_operator:  # a person can put in anything, and put it back after the reference
+        slot = slot or UNNAMED_SLOT
+        bench.mount({slot: None})
+        return slot
+    if slot is None:
+        raise InputError("The stage is at none of its slots. Name the object's with --slot.")
+    check_slot(slot, changer.slots)
+    if not parameters.slot and slot == EMPTY_SLOT and bench.simulation and not bench.real_time:
         # A simulated bench that was just built has nothing in its beam.
         objects = context.needed_task().split("test")
-        return objects[np.random.default_rng(seed).integers(len(objects))].slot
-    return slot or EMPTY_SLOT
+        slot = objects[np.random.default_rng(parameters.seed).integers(len(objects))].slot
+    return slot

@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 
 from drivers.changer import EMPTY_SLOT
-from instrument_app.bench.config import BenchConfig
+from instrument_app.bench.config import SIM_DRIVER, BenchConfig
 from instrument_app.bench.connect import check_config, needs_operator
 from instrument_app.bench.devices import LIGHT_TABLES
 from instrument_app.errors import InputError
 from instrument_app.learning.conditions import choose_conditions
+from instrument_app.learning.pump_pattern import MAX_PAIR_TABLE_PIXELS
 from instrument_app.learning.tasks import Task, load_task
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.calibration.steps import STEPS, sources_of, with_prerequisites
@@ -106,17 +107,18 @@ def _task(
     parameters: p.CalibrateParameters | p.CountParameters | p.TrainParameters, config: BenchConfig
 ) -> Task | None:
     objects = parameters.objects
-    has_twin_changer = config.changer is not None and config.changer.driver == "sim"
     if isinstance(parameters, p.CountParameters) and (
-        parameters.slot == EMPTY_SLOT or not has_twin_changer
+        parameters.slot == EMPTY_SLOT or not _has_twin_changer(config)
     ):
         return None
     if not objects:
-        if not has_twin_changer:
+        if not _has_twin_changer(config):
             return None
         objects = "shapes"
     task = load_task(objects, parameters.classes or None, parameters.transmit)
-    if has_twin_changer and (blank := [item.slot for item in task.objects if item.image is None]):
+    if _has_twin_changer(config) and (
+        blank := [item.slot for item in task.objects if item.image is None]
+    ):
         raise InputError(
             f"The simulated bench makes objects from images, and {blank[0]!r} has none."
         )
@@ -132,7 +134,12 @@ def _checked(
         if config.changer is None:
             raise InputError("Objects need a [changer] in bench.toml: a stage, or a prompt.")
     slot = getattr(parameters, "slot", None)
-    if task and slot and slot not in (slots := [EMPTY_SLOT, *(item.slot for item in task.objects)]):
+    if (
+        task
+        and _has_twin_changer(config)
+        and slot
+        and slot not in (slots := [EMPTY_SLOT, *(item.slot for item in task.objects)])
+    ):
         raise InputError(
             f"The task has no slot {slot!r}. It has {', '.join(slots[:6])} and others."
         )
@@ -179,6 +186,13 @@ def _workload(
     if isinstance(parameters, p.TrainParameters):
         _check_clicks(parameters.clicks, config)
         conditions = choose_conditions(config, parameters.condition).values()
+        if config.optics.region_pixels**2 > MAX_PAIR_TABLE_PIXELS and any(
+            one.shapes_on_model or not one.has_network for one in conditions
+        ):
+            raise InputError(
+                f"Conditions that use the model's moments, such as cat2, take a region of at most "
+                f"{math.isqrt(MAX_PAIR_TABLE_PIXELS)} pixels a side. Bin the camera, or choose others with --condition."
+            )
         plans = [plan for one in conditions for plan in plans_for(config, task, one, parameters)]
         if max(plan.frames for plan in plans) * config.optics.region_pixels**2 / 8 > MAX_POOL_BYTES:
             raise InputError(
@@ -200,6 +214,10 @@ def _workload(
     steps = [step for condition in conditions for step in steps_to_shine(condition)]
     visits = len(conditions) * tested
     return steps, visits * parameters.test_shots, visits * USUAL_CHANGE_S, parameters.save_raw
+
+
+def _has_twin_changer(config: BenchConfig) -> bool:
+    return config.changer is not None and config.changer.driver == SIM_DRIVER
 
 
 def _check_clicks(clicks: float, config: BenchConfig) -> None:

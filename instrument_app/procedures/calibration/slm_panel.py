@@ -26,6 +26,7 @@ FRAMES = (
 DEFLECTION_MISMATCH_RAD = 3 * math.pi
 SETTLE_WATCHES = (4, 16, 64)  # in multiples of the data sheet's settling time
 SHORTEST_WATCH_S = 0.4
+SETTLE_MARGIN = 1.2
 
 
 @dataclass
@@ -83,7 +84,7 @@ class PanelProbe:
             self._found.add("settle_s", settle_s, error_s)
             self._found.arrays["settling"] = np.array([times_s, left, curve.fitted])
             if final > 0 and error < 0.15 and settle_s < 0.7 * frames / rate_hz:
-                bench.settle_s = max(settle_s + 2 * error_s, self._panel.settle_s)
+                bench.settle_s = max(SETTLE_MARGIN * settle_s + 2 * error_s, self._panel.settle_s)
                 self._found.values["wait_s"] = bench.settle_s
                 return True
         return False

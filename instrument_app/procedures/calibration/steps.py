@@ -1,6 +1,7 @@
 """Which steps there are, what each depends on, and when a stored one may be used again."""
 
 import hashlib
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -83,6 +84,24 @@ STEPS = {
         lambda _: power.FRAMES,
     ),
 }
+
+
+# Keys that say how a device is reached or guarded. Changing them spoils no measurement.
+HARMLESS_KEYS = re.compile(
+    r"resource|visa_library|baud_rate|command_gap_s|index|change_s|speed_mm_s|acceleration_mm_s2"
+    r"|bright_counts|allow_gain_above_300|.*_timeout_s|.*_folder|(slm|display)_number"
+)
+
+
+def _bearing_on_light(table: str, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A table's settings under their dotted names."""
+    settings = {}
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            settings |= _bearing_on_light(f"{table}.{key}", value)
+        elif not HARMLESS_KEYS.fullmatch(key):
+            settings[f"{table}.{key}"] = value
+    return settings
 
 
 @dataclass(frozen=True)
@@ -245,9 +264,9 @@ class Calibrator:
             tables["optics"] = config.optics.model_dump()
         elif name == "objects":
             settings["the objects"] = self._objects_fingerprint()
-        return settings | {
-            f"{table}.{key}": value for table, keys in tables.items() for key, value in keys.items()
-        }
+        for table, keys in tables.items():
+            settings |= _bearing_on_light(table, keys)
+        return settings
 
     def _identity(self, device: str) -> list[object]:
         identity = self._bench.devices.by_name[device].identity

@@ -1,0 +1,9 @@
+import pytest
+
+from instrument_app.procedures import execute
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the page takes longer than most of what these tests check."""
+    monkeypatch.setattr(execute, "write_report", lambda run, result: None)

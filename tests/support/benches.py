@@ -1,0 +1,31 @@
+"""Simulated benches for tests. Those that keep the default seed share its calibrations."""
+
+from instrument_app.bench.config import BenchConfig, simulated_config
+from instrument_app.procedures.monitor import Monitor
+
+FLAWED_SEED = 7
+
+
+def sim_config(**changes):
+    tables = simulated_config(FLAWED_SEED).model_dump()
+    return BenchConfig.model_validate(
+        tables | {name: tables[name] | keys for name, keys in changes.items()}
+    )
+
+
+class Recorder(Monitor):
+    """Keeps what it is told; `on_topic(topic, data)` may act on it."""
+
+    def __init__(self, on_topic=lambda topic, data: None):
+        self.notes, self.topics, self._on_topic = [], [], on_topic
+
+    def note(self, message):
+        self.notes.append(message)
+
+    def publish(self, topic, **data):
+        self.topics.append((topic, data))
+        self._on_topic(topic, data)
+
+
+def without_paths(result):
+    return {key: value for key, value in result.items() if key not in ("run", "report")}
