@@ -95,7 +95,10 @@ class TwinCamera:
         wanted = self._next_number + min(max_frames, self._capacity)
         clock.sleep(min((started_ns + wanted * self._period_ns - clock.now_ns()) / 1e9, timeout_s))
         with self._world.lock:
-            self._expose_due_frames()
+            # A reader that is catching up must not pay for copying its backlog at every read.
+            backlog = (clock.now_ns() - started_ns) // self._period_ns - self._next_number
+            if len(self._unread) < max_frames or backlog > self._capacity:
+                self._expose_due_frames()
             if not len(self._unread):
                 raise DeviceTimeout(f"The camera sent no frame within {timeout_s:g} s.")
             first = self._exposed - len(self._unread)

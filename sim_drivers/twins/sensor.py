@@ -1,6 +1,7 @@
 """The EMCCD's sensor: background electrons, the gain register and the readout."""
 
 import math
+from functools import lru_cache
 
 import numba
 import numpy as np
@@ -55,6 +56,8 @@ class Sensor:
 
         is_hot = rng.random((rows, columns)) < truth.hot_pixel_fraction
         self._hot_per_s = unbinned(is_hot * rng.uniform(*HOT_ELECTRONS_PER_S, (rows, columns)))
+        # They take longer than a frame, and a live view reads one frame at a time.
+        self._pixel_tables = lru_cache(maxsize=1)(self._make_pixel_tables)
 
     def background_electrons(
         self, readout: Readout, shutter_open: bool, temperature_c: float
@@ -84,24 +87,35 @@ class Sensor:
     ) -> NDArray[np.uint16]:
         """Raw counts for frames of photoelectrons."""
         self._add_cosmic_rays(rng, electrons, readout)
-        means = self.background_electrons(readout, shutter_open, temperature_c).ravel()
-        up_to = np.exp(-means) * np.cumsum([np.ones_like(means), means, means**2 / 2], axis=0)
-        is_row_start = np.arange(means.size) % readout.region.columns == 0
+        means, up_to, bias_counts, smears = self._pixel_tables(readout, shutter_open, temperature_c)
         counts = _amplify(
             new_key(rng),
             electrons.reshape(len(electrons), -1),
             means,
-            (up_to * (2**32 - 1)).astype(np.uint32),
-            self._binned(self.bias_counts, readout).ravel(),
+            up_to,
+            bias_counts,
             self.counts_per_electron(em_gain, temperature_c),
             em_gain > 0,
             self._truth.smear,
-            np.where(is_row_start, 0, self._truth.smear),
+            smears,
             self._truth.read_noise_counts,
             NORMAL_QUANTILES,
             EXPONENTIAL_QUANTILES,
         )
         return counts.reshape(electrons.shape)
+
+    def _make_pixel_tables(
+        self, readout: Readout, shutter_open: bool, temperature_c: float
+    ) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+        means = self.background_electrons(readout, shutter_open, temperature_c).ravel()
+        up_to = np.exp(-means) * np.cumsum([np.ones_like(means), means, means**2 / 2], axis=0)
+        is_row_start = np.arange(means.size) % readout.region.columns == 0
+        return (
+            means,
+            (up_to * (2**32 - 1)).astype(np.uint32),
+            self._binned(self.bias_counts, readout).ravel(),
+            np.where(is_row_start, 0, self._truth.smear),
+        )
 
     def _add_cosmic_rays(
         self, rng: np.random.Generator, electrons: NDArray[np.int32], readout: Readout
