@@ -13,7 +13,7 @@ from matplotlib.text import Text
 
 from instrument_app.report.tables import cell_text
 
-FIGURE_DPI = 130
+FIGURE_DPI = 100
 VERDICT_LABELS = {"good": "Good", "warning": "Check", "bad": "Problem"}
 
 
@@ -48,11 +48,8 @@ def _png_base64(figure: Figure) -> str:
 
 def figure_png(figure: Figure, dpi: float = FIGURE_DPI) -> bytes:
     # Class and file names may hold dollar signs. Only matplotlib's own tick labels are formulas.
-    ticks = [
-        tick for axes in figure.axes for tick in axes.get_xticklabels() + axes.get_yticklabels()
-    ]
-    for text in [*ticks, *figure.findobj(Text)]:
-        if text.get_text() and r"\mathdefault" not in text.get_text():
+    for text in figure.findobj(Text):
+        if "$" in text.get_text() and r"\mathdefault" not in text.get_text():
             text.set_parse_math(False)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=dpi)

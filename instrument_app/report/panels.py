@@ -9,14 +9,26 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 PANEL_INCHES = (4.2, 3.4)
+# Left, right, top and bottom of each panel. Fixed margins draw several times faster than a layout
+# engine, and a report has some eighty panels.
+MARGIN_INCHES = (0.75, 0.95, 0.35, 0.6)
 MAX_ASPECT = 4  # longer images are stretched to fill their panel
 
 
-def panel_grid(columns: int, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels, row by row."""
-    size = (columns * PANEL_INCHES[0], rows * PANEL_INCHES[1])
-    figure = Figure(figsize=size, layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+def panel_grid(columns: int, rows: int = 1, label_inches: float = 0.0) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels, row by row, with extra room below for long tick labels."""
+    (width, height), (left, right, top, bottom) = PANEL_INCHES, MARGIN_INCHES
+    whole = np.array([columns * width, rows * height + label_inches])
+    figure, inside = (
+        Figure(figsize=tuple(whole)),
+        np.array([width - left - right, height - top - bottom]),
+    )
+    corners = [
+        np.array([column * width + left, row * height + bottom + label_inches])
+        for row in reversed(range(rows))
+        for column in range(columns)
+    ]
+    return figure, [figure.add_axes((*corner / whole, *inside / whole)) for corner in corners]
 
 
 def image_panel(
@@ -48,10 +60,8 @@ def image_panel(
     axes.set(title=title, xlabel=labels[0], ylabel=labels[1])
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    clipped = limits is not None and (values > limits[1]).any()
-    axes.figure.colorbar(
-        drawn, ax=axes, label=unit, shrink=0.85, extend="max" if clipped else "neither"
-    )
+    clipped = limits is not None and bool((values > limits[1]).any())
+    _add_colour_bar(axes, drawn, unit, clipped)
     return drawn
 
 
@@ -68,4 +78,11 @@ def phase_panel(axes: Axes, phase_rad: ArrayLike, title: str) -> None:
         interpolation="nearest",
     )
     axes.set(title=title, xlabel="along columns (pump waists)", ylabel="along rows (pump waists)")
-    axes.figure.colorbar(drawn, ax=axes, label="phase (rad)", shrink=0.85)
+    _add_colour_bar(axes, drawn, "phase (rad)", clipped=False)
+
+
+def _add_colour_bar(axes: Axes, drawn: AxesImage, unit: str, clipped: bool) -> None:
+    bar = axes.inset_axes((1.03, 0, 0.045, 1))
+    axes.figure.colorbar(
+        drawn, bar, label=unit, extend="max" if clipped else "neither", ticks=MaxNLocator(4)
+    )

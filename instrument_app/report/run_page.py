@@ -58,7 +58,8 @@ def _findings(run: Run, command: str, result: Mapping[str, Any]) -> Iterator[Sec
         rows = [(key.replace("_", " "), value) for key, value in result.items()]
         yield Section("Recording", table=[("Quantity", "Value"), *rows])
     elif command == "classify" and result:
-        text = f"Slot {result['slot']} is classed as {result['class'] or result['verdict']} after {result['shots']} shots."
+        found = result["class"] or result["verdict"]
+        text = f"Slot {result['slot']}, after {result['shots']} shots: {found}."
         ranked = sorted(
             (result["probabilities"] | result["other_probabilities"]).items(),
             key=lambda item: -item[1],
@@ -83,7 +84,11 @@ def _conditions(run: Run, conditions: Mapping[str, Mapping[str, Any]]) -> Iterat
             if "pattern_rad" in arrays:
                 figures.append(training_figures.pattern_figure(arrays))
                 text = _pattern_text(record)
-            figures.append(training_figures.history_figure(record["history"]))
+            if any(entry["phase"] == "digital" for entry in record["history"]):
+                figures.append(training_figures.history_figure(record["history"]))
+            text += _closed_loop_text(summary, record["history"])
+        if name in tested:
+            text += _stopping_text(summary["early_stopping"])
         yield Section(f"Condition {name}", text, figures)
 
 
@@ -96,6 +101,29 @@ def _pattern_text(record: Mapping[str, Any]) -> str:
     return (
         f"By the fitted model, a training object passes {', and '.join(changes)}. The pattern "
         f"takes {1 / record['relative_yield']:.2f} times the pump power."
+    )
+
+
+def _closed_loop_text(summary: Mapping[str, Any], history: list[dict[str, Any]]) -> str:
+    if "pattern_kept" not in summary:
+        return ""
+    last = {key: value for entry in history for key, value in entry.items()}
+    return (
+        f"\n\nThe bench {'confirmed' if summary['model_confirmed'] else 'did not confirm'} the "
+        f"model's prediction for the shaped pump (reduced χ² {last['model_chi2']:.2f}). On "
+        f"validation objects its Brier score was {last['shaped_error']:.3f}, against "
+        f"{last['flat_error']:.3f} for the untrained pump, so the pattern was "
+        f"{'kept' if summary['pattern_kept'] else 'dropped'}."
+    )
+
+
+def _stopping_text(early: Mapping[str, Any]) -> str:
+    rule = f"set on validation objects for an accuracy of {early['wanted_accuracy']:g}"
+    if not early["reached_on_validation"]:
+        rule = f"at its strictest, since validation never reached {early['wanted_accuracy']:g}"
+    return (
+        f"\n\nEarly stopping, {rule}, was {early['accuracy']:.3f} accurate on the test objects "
+        f"with {early['mean_shots']:.1f} shots on average."
     )
 
 

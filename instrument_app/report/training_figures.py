@@ -16,6 +16,7 @@ from instrument_app.storage.files import Arrays
 
 MOST_NAMED_CLASSES = 25
 SAMPLE_OBJECTS = 3
+SHOWN_TILT_PIXELS = 6
 
 
 def accuracy_figure(conditions: Mapping[str, Mapping[str, Any]]) -> Figure:
@@ -25,7 +26,10 @@ def accuracy_figure(conditions: Mapping[str, Mapping[str, Any]]) -> Figure:
         shots = [int(count) for count in summary["accuracy"]]
         (line,) = axes.semilogx(shots, list(summary["accuracy"].values()), ".-", label=name)
         low, high = np.transpose(list(summary["accuracy_interval"].values()))
+        early = summary["early_stopping"]["curve"]
+        axes.plot(early["mean_shots"], early["accuracy"], "--", color=line.get_color(), linewidth=1)
         axes.fill_between(shots, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+    axes.plot([], [], "--", color="grey", linewidth=1, label="with early stopping (mean shots)")
     axes.axhline(0.9, color="grey", linestyle=":", linewidth=1)
     axes.set(
         xlabel="shots", ylabel="accuracy on held-out objects", xlim=(1, 100), ylim=(None, 1.005)
@@ -40,15 +44,17 @@ def pattern_figure(arrays: Arrays) -> Figure:
     """What training made of the pump, by the fitted model."""
     figure, panels = panel_grid(4)
     phase_panel(panels[0], arrays["pattern_rad"], "Trained SLM pattern")
-    labels = ("along columns (samples)", "along rows (samples)")
-    corner = -(len(arrays["pump_spectrum"]) // 2)
-    image_panel(
+    drawn = image_panel(
         panels[1],
         arrays["pump_spectrum"],
         "Pump spectrum",
         "share of the power",
-        labels=labels,
-        origin=(corner, corner),
+        labels=("tilt along columns (pixels)", "tilt along rows (pixels)"),
+    )
+    first, last = arrays["spectrum_extent_pixels"]
+    drawn.set_extent((first, last, last, first))
+    panels[1].set(
+        xlim=(-SHOWN_TILT_PIXELS, SHOWN_TILT_PIXELS), ylim=(SHOWN_TILT_PIXELS, -SHOWN_TILT_PIXELS)
     )
     limits = (0.0, float(max(arrays["mean_field"].max(), arrays["untrained_mean_field"].max())))
     image_panel(
@@ -92,7 +98,7 @@ def history_figure(history: Sequence[Mapping[str, Any]]) -> Figure:
 
 def outcome_figure(task: Task, summary: Mapping[str, Any], arrays: Arrays) -> Figure:
     """The light as measured in the empty slot, single shots, and the confusion matrix."""
-    figure, panels = panel_grid(3)
+    figure, panels = panel_grid(3, label_inches=0.6)
     light = arrivals(arrays["empty_mean"], arrays["background"], 2000)
     image_panel(panels[0], light, "Mean field, measured", "photons a shot")
     _draw_samples(panels[1], task, arrays["samples"])
@@ -107,8 +113,8 @@ def outcome_figure(task: Task, summary: Mapping[str, Any], arrays: Arrays) -> Fi
     )
     if len(task.classes) <= MOST_NAMED_CLASSES:
         names = [name[:16] for name in task.classes]
-        panels[2].set_xticks(range(len(names)), names, rotation=90, fontsize=7)
-        panels[2].set_yticks(range(len(names)), names, fontsize=7)
+        for axis, turn in ((panels[2].xaxis, 90), (panels[2].yaxis, 0)):
+            axis.set_ticks(range(len(names)), names, rotation=turn, fontsize=7, parse_math=False)
     return figure
 
 
@@ -123,5 +129,5 @@ def _draw_samples(axes: Axes, task: Task, samples: NDArray[np.bool_]) -> None:
                     picture, cmap="gray", clim=(0, 1), extent=(left, left + side, top + side, top)
                 )
     axes.set(xlim=(0, (1 + samples.shape[1]) * (side + 2)), ylim=(len(chosen) * (side + 2), 0))
-    axes.set_title("Test objects, and three shots of each")
+    axes.set_title("Objects, and three shots of each")
     axes.set_axis_off()
