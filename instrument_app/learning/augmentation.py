@@ -13,17 +13,19 @@ TURNS = 7  # the other ways to lay a square down
 
 @dataclass(frozen=True)
 class Misplacement:
-    """About which point objects lie, in the region's pixels, and by how much (1σ) they miss."""
+    """About which point objects lie, in the region's pixels, and by how much (1σ) they miss.
+
+    They are also scaled and rotated by as much as moves their rim half that far.
+    """
 
     centre_pixels: tuple[float, float]
     shift_pixels: float = 0.35
-    scale: float = 0.02
-    rotation_rad: float = 0.035
 
 
 def nudged(transmissions: Tensor, misplacement: Misplacement) -> Tensor:
     """objects × 4 ways × (forward, back) × rows × columns."""
-    shift, scale, angle = misplacement.shift_pixels, misplacement.scale, misplacement.rotation_rad
+    shift = misplacement.shift_pixels
+    scale = angle = shift / transmissions.shape[-1]
     ways = torch.tensor(
         [
             [[0, 0, shift], [0, 0, 0]],

@@ -23,7 +23,7 @@ class Embedding:
 
     @classmethod
     def spanning(cls, usual: Moments, varied: Moments) -> "Embedding":
-        """For the noise of the `usual` objects, along the ways in which the `varied` differ most."""
+        """For the noise of the `usual` objects, along the ways in which the `varied` differ."""
         features = Features.around(usual)
         expected = features.expected(varied)
         with torch.random.fork_rng(devices=[]):

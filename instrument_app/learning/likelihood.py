@@ -21,6 +21,7 @@ OTHER_OUTCOMES = {"empty slot": 0.005, "none of the classes": 0.005}
 OWN_VARIETY, SHARED_VARIETY, EVEN_VARIETY = 0.15, 0.1, 0.2
 STRANGER_VARIETY = 1.5  # of all known objects' covariance
 EMPTY_LIGHT_ERROR = 0.03
+IMPOSSIBLE = -1e9  # as a log prior
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Templates:
     axes: Tensor  # directions × (outcomes · directions)
     variances: Tensor  # outcomes × directions
     centres: Tensor  # outcomes × directions × templates, along those axes
-    log_priors: Tensor  # outcomes × templates; −∞ pads the smaller classes
+    log_priors: Tensor  # outcomes × templates; IMPOSSIBLE pads the smaller classes
 
     def log_joint(self, mean: Tensor, shots: int) -> Tensor:
         """sets × outcomes: likelihood times prior, for the mean embedded shot of each set."""
@@ -38,7 +39,10 @@ class Templates:
         precisions = 1 / (self.variances + 1 / shots)
         weighted = along * precisions[:, None]
         offsets = torch.baddbmm(self.log_priors[:, None], precisions[:, None], self._half_squares)
-        matches = torch.baddbmm(offsets, weighted, self.centres).logsumexp(2)
+        scores = torch.baddbmm(offsets, weighted, self.centres)
+        best = scores.amax(2, keepdim=True)
+        # Clamped, because exponentials that underflow take several times as long.
+        matches = scores.sub_(best).clamp_(min=-40).exp_().sum(2).log_() + best[..., 0]
         rest = precisions.log().sum(1, keepdim=True) - (weighted * along).sum(2)
         return (matches + rest / 2).T
 
@@ -89,7 +93,7 @@ def build_templates(examples: Examples, classes: int, turned_share: float = 0.0)
         axes.transpose(0, 1).flatten(1),
         variances.clamp(min=0),
         (pad_sequence(list(points), batch_first=True) @ axes).mT.contiguous(),
-        pad_sequence(list(priors), batch_first=True).log(),
+        pad_sequence(list(priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
     )
 
 

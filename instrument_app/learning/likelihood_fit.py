@@ -1,4 +1,4 @@
-"""Finishes the likelihood decoder: measured frames correct it, and held-out objects calibrate it."""
+"""Finishes the likelihood decoder: measured frames correct it, held-out objects calibrate it."""
 
 import math
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from instrument_app.learning.likelihood import build_templates
 from instrument_app.learning.stopping import MAX_SHOTS, Curve, Trial, calibrate, resampled_trial
 
 FOLDS = 5
-RUNS = 1500
 TURNED_SHARES = (0.001, 0.02, 0.1, 0.4)
-COMPARED_SHOTS = (5, 20)
+COMPARED_SHOTS = (8, 33)
+MOST_SETS_A_RUN = 4
 
 
 def corrected(
@@ -58,13 +58,14 @@ def fit_likelihood(
     classes: int,
     shots: Sequence[Tensor],
     labels: Sequence[int],
+    runs: int,
     rng: np.random.Generator,
 ) -> tuple[Classifier, Curve]:
     """`shots` and `labels` are the validation objects', as measured.
 
     Those are few, so every training object is also held out once, and tried on the model.
     """
-    runs_each = math.ceil(RUNS / (len(examples.labels) + len(labels)))
+    runs_each = math.ceil(runs / (len(examples.labels) + len(labels)))
     by_class = examples.labels.argsort(stable=True)
     folds = []
     for fold in range(min(FOLDS, len(by_class))):
@@ -83,8 +84,12 @@ def fit_likelihood(
 
     def trials_with(turned_share: float) -> list[Trial]:
         return [
-            Trial(Classifier(embedding, build_templates(known, classes, turned_share)), runs, truth)
-            for known, runs, truth in folds
+            Trial(
+                Classifier(embedding, build_templates(known, classes, turned_share)),
+                embedded,
+                truth,
+            )
+            for known, embedded, truth in folds
         ]
 
     tried = {share: trials_with(share) for share in TURNED_SHARES}
@@ -101,10 +106,9 @@ def fit_likelihood(
 
 
 def expected_errors(trial: Trial, shots: int) -> Tensor:
-    """Each run's squared error of probability (Brier), over all the sets of this size in it."""
-    sets = trial.embedded[:, : MAX_SHOTS // shots * shots].reshape(
-        -1, shots, trial.embedded.shape[2]
-    )
+    """Each run's squared error of probability (Brier), over its first few sets of this size."""
+    used = min(MAX_SHOTS // shots, MOST_SETS_A_RUN) * shots
+    sets = trial.embedded[:, :used].reshape(-1, shots, trial.embedded.shape[2])
     chances = trial.classifier.class_logits(sets).softmax(1).unflatten(0, (len(trial.labels), -1))
     truth = torch.eye(chances.shape[2])[trial.labels, None]
     return (chances - truth).square().sum(2).mean(1)

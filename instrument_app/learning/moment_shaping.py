@@ -21,6 +21,8 @@ MAX_OBJECTS = 240
 SCANNED_TILTS_PIXELS = (np.arange(-4, 5), np.arange(-3, 4))
 SCAN_STARTS = 3
 WORKING_ERROR = 0.3  # of the bound, which is about 10% of real errors
+# Light that is gathered into a spot decides easy objects sooner, and hard ones never.
+SHOT_SCALES = (0.5, 1.5, 4.5)
 CELL_RATE_RAD, TILT_RATE = 0.06, 0.05
 
 
@@ -60,7 +62,8 @@ class MomentShaping:
     def loss(self) -> tuple[Tensor, Tensor]:
         """The bound, and the pattern's yield."""
         distances2, relative_yield = self._distances2()
-        return self._error(distances2, self.shots), relative_yield
+        errors = [self._error(distances2, self.shots * scale) for scale in SHOT_SCALES]
+        return torch.stack(errors).log().mean().exp(), relative_yield
 
     def search(self, steps: int, checkpoint: Callable[[], None]) -> float:
         """Scan the tilts, descend a little from the best few, and go on from the best of those."""

@@ -26,7 +26,7 @@ class MomentModel:
     """Exact, differentiable moments of any transmission under one light."""
 
     def __init__(self, detection: Detection, background: Tensor, usual: Tensor | None) -> None:
-        """It follows the pixel pairs that the `usual` objects pass most photon pairs to, or none."""
+        """Follows the pixel pairs that the `usual` objects pass most photon pairs to, or none."""
         self._detection, self._background = detection, background
         self._pairs, self._rates = torch.zeros(2, 0, dtype=torch.long), torch.zeros(0)
         if usual is not None:
@@ -73,7 +73,7 @@ class Features:
         return cls(usual, root, pairs, usual[pairs] + slopes.flip(0), left.clamp(min=1e-8).sqrt())
 
     def expected(self, moments: Moments) -> Tensor:
-        """objects × features. The distance between two rows is what one shot tells them apart by."""
+        """objects × features. Distances between rows are what one shot tells objects apart by."""
         clicks = torch.linalg.solve_triangular(
             self.root, (moments.means - self.usual).T, upper=False
         )

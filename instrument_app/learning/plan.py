@@ -14,11 +14,11 @@ SLM_BATCH_OBJECTS = 10
 SLM_SHOTS, VALIDATION_SHOTS = 100, 100
 LEAST_SHOTS = 2 * SET_SHOTS
 SHOTS_LEARNT = 3_000_000
-QUICK_SHOTS_LEARNT = 300_000
+QUICK_SHOTS_LEARNT = 200_000
 SHOTS_LEARNT_A_FRAME = 20  # more than this only learns the noise of the frames
 CONFIRMING_SHOTS = 1500
 LOOP_VALIDATION_FRAMES = 3000
-DESCENT_STEPS, QUICK_DESCENT_STEPS = 80, 15
+LOOP_EFFORT, QUICK_LOOP_EFFORT = (80, 3000), (15, 300)  # descent steps, calibration runs
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ class LoopPlan:
     rounds: int
     validation_shots: tuple[int, ...]  # of each object under each light, in each pass
     descent_steps: int
+    calibration_runs: int
     frames: int
     bench_s: float
 
@@ -60,15 +61,14 @@ def plan_closed_loop(
 ) -> LoopPlan:
     """`objects` is the number of validation objects."""
     first = min(max(LOOP_VALIDATION_FRAMES // objects, 50), 300)
-    lights = 1 + shaped
+    lights, effort = 1 + shaped, QUICK_LOOP_EFFORT if quick else LOOP_EFFORT
 
     def taking(rounds: int, passes: tuple[int, ...]) -> LoopPlan:
         frames = shaped * rounds * CONFIRMING_SHOTS + lights * objects * sum(passes)
         idle_s = (
             lights * len(passes) * objects * timing.change_s + (rounds + 2) * timing.reference_s
         )
-        steps = QUICK_DESCENT_STEPS if quick else DESCENT_STEPS
-        return LoopPlan(shaped * rounds, passes, steps, frames, idle_s + frames * timing.frame_s)
+        return LoopPlan(shaped * rounds, passes, *effort, frames, idle_s + frames * timing.frame_s)
 
     plans = [
         taking(3, (first, 2 * first)[:lights]),

@@ -65,7 +65,7 @@ def step_within_ceiling(
     rates: tuple[float, float],
     least_yield: float,
 ) -> None:
-    """Step the cells and the tilt at these rates, or as far as leaves the pump under its ceiling."""
+    """Step the cells and the tilt at these rates, or as far as the pump's ceiling allows."""
     for group, rate in zip(optimiser.param_groups, rates, strict=True):
         group["lr"] = rate
     before = [parameter.detach().clone() for parameter in pattern.parameters()]
@@ -84,10 +84,13 @@ def describe_pattern(
 ) -> tuple[dict[str, NDArray[np.float32]], dict[str, float]]:
     """Pictures and numbers from the model; what is transmitted is a mean over these objects."""
     detection, relative_yield = pattern.light(photons)
+    tilts = pattern.model.grid.wavevectors_rad_per_um / pattern.model.values["pixel_rad_per_um"]
     pictures = {
         "pattern_rad": pattern() - pattern.untrained_rad,
         "pump_spectrum": detection.spectrum,
         "mean_field": detection.photons(),
+        "spectrum_extent_pixels": tilts[[0, -1]]
+        + torch.tensor([-0.5, 0.5]) * (tilts[1] - tilts[0]),
     }
     numbers = {
         "relative_yield": relative_yield.item(),

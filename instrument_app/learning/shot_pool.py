@@ -13,6 +13,7 @@ from instrument_app.learning.tasks import TaskObject
 WARPS = 512
 WARP_SHIFT_PIXELS = 0.3
 WARP_STRAIN = 0.04
+TURNED_SHARE = 0.07
 
 
 class ShotPool:
@@ -57,9 +58,14 @@ class ShotPool:
 
 @cache
 def _warps(side: int) -> Tensor:
-    """For each of some small affine maps, the pixel that each pixel takes its click from."""
+    """The pixel that each pixel takes its click from, in small affine maps and a few turns."""
     rng, centre = np.random.default_rng(0), (side - 1) / 2
     strains = np.eye(2) + rng.normal(0, WARP_STRAIN, (WARPS, 2, 2))
+    quarter = np.array([[0, -1], [1, 0]])
+    turns = [np.linalg.matrix_power(quarter, n) * (1, flip) for flip in (1, -1) for n in range(4)]
+    strains = (
+        np.array(turns)[rng.integers(1, 8, WARPS) * (rng.random(WARPS) < TURNED_SHARE)] @ strains
+    )
     shifts = rng.normal(centre, WARP_SHIFT_PIXELS, (WARPS, 2, 1))
     sources = strains @ (np.indices((side, side)).reshape(2, -1) - centre) + shifts
     rows, columns = np.rint(sources).astype(int).clip(0, side - 1).transpose(1, 0, 2)

@@ -10,7 +10,7 @@ from sim_drivers.model.clicks import click_means
 
 SET_SHOTS = 10
 CELL_RATE_RAD = 0.05
-TILT_RATE = 0.08
+TILT_RATE = 0.14
 
 
 class StraightThrough:

@@ -26,7 +26,7 @@ UNNAMED_SLOT = "to be classified"
 
 
 def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]:
-    """Publishes `belief` after each shot, with `shots`, `classes`, `probabilities` and `verdict`."""
+    """Publishes `belief` after each shot: `shots`, `classes`, `probabilities` and `verdict`."""
     source, task = Run(parameters.run), context.needed_task()
     names = (parameters.condition,) if parameters.condition else ()
     name, condition = list(trained_conditions(source, names).items())[-1]

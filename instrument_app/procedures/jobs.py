@@ -115,7 +115,7 @@ def _task(
         if not _has_twin_changer(config):
             return None
         objects = "shapes"
-    task = load_task(objects, parameters.classes or None, parameters.transmit)
+    task = load_task(objects, parameters.classes or None, parameters.transmit, parameters.framing)
     if _has_twin_changer(config) and (
         blank := [item.slot for item in task.objects if item.image is None]
     ):
@@ -191,7 +191,8 @@ def _workload(
         ):
             raise InputError(
                 f"Conditions that use the model's moments, such as cat2, take a region of at most "
-                f"{math.isqrt(MAX_PAIR_TABLE_PIXELS)} pixels a side. Bin the camera, or choose others with --condition."
+                f"{math.isqrt(MAX_PAIR_TABLE_PIXELS)} pixels a side. Bin the camera, or choose "
+                "others with --condition."
             )
         plans = [plan for one in conditions for plan in plans_for(config, task, one, parameters)]
         if max(plan.frames for plan in plans) * config.optics.region_pixels**2 / 8 > MAX_POOL_BYTES:

@@ -77,6 +77,8 @@ class TaskChoice(Table):
     """Use only these classes, separated by commas."""
     transmit: Literal["white", "black"] = "white"
     """Which shade of the images lets light through."""
+    framing: Literal["auto", "crop", "keep"] = "auto"
+    """Crop each image to its shape, or keep its frame. By default silhouettes are cropped."""
 
 
 class CalibrationOptions(TaskChoice):
@@ -151,12 +153,17 @@ class Testing(Table):
 
 class RunParameters(Testing, TrainParameters):
     test_shots: int | None = Field(None, ge=100, le=100_000)
-    """Fresh shots of each test object. By default 2000, or 400 with --quick."""
+    """Fresh shots of each test object. By default 2000, or 200 with --quick."""
 
 
-class EvaluateParameters(Testing, Compute):
+class TrainedRun(Table):
+    """The last base of its subclasses, which makes `run` their first argument."""
+
     run: Path
     """The folder of a trained run."""
+
+
+class EvaluateParameters(Testing, Compute, TrainedRun):
     condition: Names = ()
     """Conditions to test; repeats. By default all that the run trained."""
     test_shots: int = Field(2000, ge=100, le=100_000)
@@ -169,9 +176,7 @@ class EvaluateParameters(Testing, Compute):
     """Keep raw frames as well as clicks."""
 
 
-class ClassifyParameters(Compute):
-    run: Path
-    """The folder of a trained run."""
+class ClassifyParameters(Compute, TrainedRun):
     condition: str | None = None
     """The condition to use. By default the last that the run trained."""
     shots: int = Field(100, ge=1, le=2000)

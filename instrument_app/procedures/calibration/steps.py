@@ -95,7 +95,7 @@ HARMLESS_KEYS = re.compile(
 
 def _bearing_on_light(table: str, keys: Mapping[str, Any]) -> dict[str, Any]:
     """A table's settings under their dotted names."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, value in keys.items():
         if isinstance(value, dict):
             settings |= _bearing_on_light(f"{table}.{key}", value)

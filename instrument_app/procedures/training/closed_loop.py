@@ -33,7 +33,7 @@ from sim_drivers.model.clicks import click_means
 CONFIRMED_CHI2 = 1.15
 BRIGHTNESS_DOUBT = 0.05  # the pump may have drifted since the model was fitted
 CLEAR_SIGMAS = 1.5
-COMPARISON_RUNS, COMPARED_SHOTS = 30, 4
+COMPARISON_RUNS, COMPARED_SHOTS = 60, 6
 USUAL_TURNED_SHARE = 0.05
 
 
@@ -89,7 +89,13 @@ class ClosedLoop:
         rng = np.random.default_rng(training.parameters.seed)
         used = slice(len(self._task.split("validation")))
         classifier, rule = fit_likelihood(
-            embedding, examples, len(self._task.classes), shots[used], labels[used], rng
+            embedding,
+            examples,
+            len(self._task.classes),
+            shots[used],
+            labels[used],
+            self._plan.calibration_runs,
+            rng,
         )
         right = [
             (
@@ -231,10 +237,11 @@ class ClosedLoop:
             model["axis_row"] - region.top + found.get("shift_row_pixels", 0.0),
             model["axis_column"] - region.left + found.get("shift_column_pixels", 0.0),
         )
-        scatter = max(
-            found.get(f"scatter_of_shift_{name}_pixels", 0.0) for name in ("row", "column")
-        )
-        return Misplacement(centre, max(math.sqrt(2) * scatter, Misplacement.shift_pixels))
+        if "scatter_of_shift_row_pixels" not in found:
+            return Misplacement(centre)
+        # A test object and its template each miss by this much, along rows and along columns.
+        scatter = [found[f"scatter_of_shift_{name}_pixels"] for name in ("row", "column")]
+        return Misplacement(centre, math.hypot(*scatter))
 
     def _shots(self, light: str) -> list[Tensor]:
         return [
