@@ -8,8 +8,8 @@ import torch
 from instrument_app import api
 from instrument_app.bench.connect import connect
 from instrument_app.bench.patterns import PatternRenderer
-from instrument_app.fitting.bench_model import slm_mapping
 from instrument_app.errors import BenchError
+from instrument_app.fitting.bench_model import slm_mapping
 from instrument_app.learning.tasks import load_task
 from instrument_app.procedures.calibration.objects import measured_objects
 from instrument_app.procedures.calibration.steps import STEPS, Calibrator

@@ -1,0 +1,197 @@
+"""Compares conditions over tasks and seeds on the simulated bench, and prints Markdown tables.
+
+python -m tests.benchmarks.conditions STUDY FOLDER [MPEG7_FOLDER]
+
+STUDY is `comparison`, `ablation`, `grille`, `flaws` or `cells` (which takes the cells' folder).
+Runs are kept in FOLDER, and finished ones are not repeated.
+"""
+
+import math
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from instrument_app import api
+from instrument_app.bench.config import BenchConfig, simulated_config
+from instrument_app.bench.connect import connect
+from instrument_app.learning.scoring import SHOT_COUNTS, shots_to_reach
+from instrument_app.learning.tasks import IMAGE_SIDE_PX, load_task
+from instrument_app.procedures.monitor import Monitor
+
+SEEDS = (1, 2, 3)
+VEHICLES = "brick,car,carriage,cellular_phone,chopper,flatfish,key,shoe,truck,personal_car"
+SUBSETS = {"vehicles": VEHICLES}
+CONDITIONS = {
+    "decoder": {"source": "spdc", "decoder": "mean_likelihood"},
+    "decoder-pairs": {"source": "spdc", "decoder": "likelihood"},
+    "shaping": {"source": "spdc", "shaping": "both_moments"},
+    "no-pairs": {"source": "spdc", "shaping": "means", "decoder": "mean_likelihood"},
+    "means-shaped": {"source": "spdc", "shaping": "means", "decoder": "likelihood"},
+    "coherent-decoder": {"source": "coherent", "decoder": "mean_likelihood"},
+}
+
+
+def measure(folder, label, task, condition, seed, sim):
+    out = folder / f"{label}-{condition}-{seed}"
+    if (out / "run.json").exists():
+        return api.resume(out, monitor=Monitor())["conditions"][condition]
+    tables = simulated_config(seed).model_dump()
+    tables |= {"conditions": CONDITIONS, "sim": tables["sim"] | sim}
+    with connect(BenchConfig.model_validate(tables)) as bench:
+        result = api.run(
+            bench=bench, condition=condition, seed=seed, out=out, monitor=Monitor(), **task
+        )
+    return result["conditions"][condition]
+
+
+def measure_all(folder, tasks, conditions, sim=None):
+    """{(task, condition): a summary for each seed}, on one core each."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(os.cpu_count(), context, torch.set_num_threads, (1,)) as pool:
+        futures = {
+            (label, condition): [
+                pool.submit(measure, folder, label, task, condition, seed, sim or {})
+                for seed in SEEDS
+            ]
+            for label, task in tasks.items()
+            for condition in conditions
+        }
+        return {key: [future.result() for future in group] for key, group in futures.items()}
+
+
+def spread(values, digits):
+    """The mean over seeds and its standard error."""
+    if None in values:
+        return "not reached"
+    error = np.std(values, ddof=1) / math.sqrt(len(values))
+    return f"{np.mean(values):.{digits}f} ± {error:.{digits}f}"
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|")
+    print()
+
+
+def print_conditions(results, target=0.9):
+    def row(summaries):
+        curves = [s["early_stopping"]["curve"] for s in summaries]
+        accuracies = [np.array(list(s["accuracy"].values())) for s in summaries]
+        return [
+            *(spread([s["accuracy"][shots] for s in summaries], 3) for shots in ("2", "10", "100")),
+            spread([shots_to_reach(target, SHOT_COUNTS, a) for a in accuracies], 1),
+            spread(
+                [shots_to_reach(target, c["mean_shots"], np.array(c["accuracy"])) for c in curves],
+                1,
+            ),
+        ]
+
+    header = [
+        "Task",
+        "Condition",
+        "2 shots",
+        "10 shots",
+        "100 shots",
+        f"Shots to {target:.0%}",
+        "With early stopping",
+    ]
+    print_table(header, [[task, f"`{name}`", *row(s)] for (task, name), s in results.items()])
+
+
+def print_ratios(results, tasks):
+    def row(theirs, ours):
+        def ratio(key):
+            return [
+                a["shots_to_90"] and b[key] and a["shots_to_90"] / b[key]
+                for a, b in zip(theirs, ours, strict=True)
+            ]
+
+        gain = [
+            100 * (b["accuracy"]["100"] - a["accuracy"]["100"])
+            for a, b in zip(theirs, ours, strict=True)
+        ]
+        return [
+            spread(ratio("mean_shots_to_90"), 2),
+            spread(ratio("shots_to_90"), 2),
+            spread(gain, 1),
+            spread([s["early_stopping"]["accuracy"] for s in ours], 3)
+            + " in "
+            + spread([s["early_stopping"]["mean_shots"] for s in ours], 1),
+            spread([s["bench_frames"] for s in ours], 0),
+            spread([s["bench_seconds"] / 60 for s in ours], 1),
+        ]
+
+    header = [
+        "Task",
+        "Early-stopping ratio",
+        "Fixed-shot ratio",
+        "Points gained at 100 shots",
+        "Rule set for 0.9: accuracy in shots",
+        "Frames",
+        "Bench minutes",
+    ]
+    print_table(
+        header, [[task, *row(results[task, "cat"], results[task, "cat2"])] for task in tasks]
+    )
+
+
+def write_grille(folder, images):
+    """Each vehicle on rows 1 mod 4, with rows 2 mod 4 open, counted from the axis."""
+    rows = (np.arange(IMAGE_SIDE_PX)[:, None] * 23 // IMAGE_SIDE_PX - 11) % 4
+    folder.mkdir(parents=True, exist_ok=True)
+    table = ["slot,class,split,image"]
+    vehicles = load_task(images, VEHICLES.split(","))
+    for item in vehicles.objects:
+        grille = item.image * (rows == 1) + (rows == 2)
+        Image.fromarray(np.rint(255 * grille).astype(np.uint8)).save(folder / f"{item.slot}.png")
+        table.append(f"{item.slot},{vehicles.classes[item.label]},{item.split},{item.slot}.png")
+    (folder / "grille.csv").write_text("\n".join(table), encoding="utf-8")
+    return {"objects": str(folder / "grille.csv"), "framing": "keep"}
+
+
+def main(study, folder, images=None):
+    folder = Path(folder)
+    os.environ["PHOTONCAT_HOME"] = str(folder / "home")
+    tasks = {name: {"objects": images, "classes": classes} for name, classes in SUBSETS.items()}
+    vehicles = {"vehicles": tasks["vehicles"]}
+    if study == "comparison":
+        tasks = {"shapes": {}} | (tasks if images else {})
+        results = measure_all(folder, tasks, ["conventional", "cat", "cat2"])
+        print_conditions(results)
+        print_ratios(results, tasks)
+    elif study == "ablation":
+        names = [
+            "conventional",
+            "untrained",
+            "cat",
+            "coherent-decoder",
+            "decoder",
+            "decoder-pairs",
+            "shaping",
+            "no-pairs",
+            "cat2",
+        ]
+        print_conditions(measure_all(folder, vehicles, names))
+    elif study == "grille":
+        task = {"grille": write_grille(folder / "grille", images)}
+        sim = {"flawless": True, "truth": {"efficiency": 1.0, "electrons_per_count": 1.035}}
+        print_conditions(
+            measure_all(folder, task, ["decoder-pairs", "means-shaped", "cat2"], sim), 0.8
+        )
+    elif study == "flaws":
+        flawless = measure_all(folder, {"flawless": tasks["vehicles"]}, ["cat"], {"flawless": True})
+        print_conditions(flawless | measure_all(folder, vehicles, ["cat"]))
+    elif study == "cells":
+        print_conditions(measure_all(folder, {"cells": {"objects": images}}, ["cat", "cat2"]))
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

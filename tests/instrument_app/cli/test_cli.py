@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from instrument_app.bench import connect
+from instrument_app.cli.main import main
+from instrument_app.procedures import execute
+from tests.support.benches import FLAWED_SEED
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys; from instrument_app.cli.main import main; main(['run', '--help']); "
+        "print(*('<' + m for m in sys.modules))"
+    )
+    words = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=True
+    ).stdout.split()
+    assert {"--condition", "<cyclopts"} <= set(words)
+    assert not {"<numpy", "<torch", "<matplotlib", "<PySide6"} & set(words)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run", "no bench.toml here"),
+        ("run --sim --shots 5", "--shots"),
+        ("run --sim --clicks -3", "--clicks"),
+        ("run --sim --clicks nan", "--clicks"),
+        ("run --sim --clicks 600", "529 pixels"),
+        ("run --sim --condition dog", "no condition 'dog'"),
+        ("run --sim --objects nowhere", "nowhere"),
+        ("run --sim --classes disc,rign", "ring"),
+        ("run --sim --device cuda:63", "--device cpu"),
+        ("run --sim --bench-minutes 1", "--bench-minutes"),
+        ("run --sim --out taken.txt/run", "a file is in the way"),
+        ("run --config missing.toml", "Cannot read missing.toml"),
+        ("run --config typo.toml", "optics.pump_waist"),
+        ("run --config real.toml --flawless", "Add --sim"),
+        ("count --sim --shots 0", "--shots"),
+        ("count --sim --shots many", "--shots"),
+        ("count --sim --shots 1000000000", "GB free"),
+        ("count --sim --slot unicorn", "no slot 'unicorn'"),
+        ("count --config low.toml --power-mw 6", "ceiling"),
+        ("count --sim --tilt 1", "--tilt"),
+        ("calibrate drak --sim", "'drak' is no step"),
+        ("evaluate .", "not a run's folder"),
+        ("resume .", "not a run's folder"),
+        ("export . shots.npy", "not a run's folder"),
+        ("fly", "fly"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_device_is_touched(
+    tmp_path, monkeypatch, capsys, line, message
+):
+    twins = '[camera]\ndriver = "sim"\n[slm]\ndriver = "sim"\n[laser]\ndriver = "sim"\n'
+    (tmp_path / "typo.toml").write_text(twins + "[optics]\npump_waist = 3\n")
+    (tmp_path / "low.toml").write_text(twins + "max_power_mw = 5\n")
+    (tmp_path / "real.toml").write_text(twins.replace("sim", "andor", 1))
+    (tmp_path / "taken.txt").touch()
+    for module in (connect, execute):
+        monkeypatch.setattr(module, "connect", lambda *_, **__: pytest.fail("a device was opened"))
+    assert main(line.split()) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert len(printed.err.strip().splitlines()) == 1
+    assert message in printed.err
+    assert not (tmp_path / "runs").exists()
+
+
+def test_count_export_and_analyze_agree(capsys):
+    def as_json(line):
+        assert main([*line.split(), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    bench = f"--sim --bench-seed {FLAWED_SEED}"
+    counted = as_json(f"count {bench} --shots 1500 --out light")
+    as_json(f"count {bench} --shots 1500 --power-mw 0 --out dark")
+    for name in ("light", "dark"):
+        as_json(f"export {name} {name}.tif --raw")
+    analysed = as_json("analyze light.tif --dark dark.tif")
+    assert analysed["shape"] == [1500, 23, 23]
+    assert analysed["clicks_per_shot"] == pytest.approx(counted["clicks_per_shot"], abs=0.5)
+    np.testing.assert_allclose(analysed["pair_centre"], counted["pair_peak"]["centre"], atol=0.02)
+
+    assert main(["resume", "light"]) == 0
+    assert capsys.readouterr().out.startswith("SIMULATED")
+    assert main(["count", *bench.split(), "--out", "light"]) == 2
+    assert "never overwritten" in capsys.readouterr().err

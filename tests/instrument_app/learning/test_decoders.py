@@ -1,0 +1,212 @@
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+from instrument_app.errors import InputError
+from instrument_app.learning import augmentation, likelihood
+from instrument_app.learning.classifier import Classifier
+from instrument_app.learning.embedding import Embedding, Examples, embed_modelled
+from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.moments import MomentModel
+from instrument_app.learning.plan import Timing, plan_closed_loop, plan_training
+from instrument_app.learning.scoring import Scores, shots_to_reach
+from instrument_app.learning.set_transformer import SetTransformer
+from instrument_app.learning.stopping import DOUBTS, Curve, Trial, calibrate, stopping_outcomes
+from instrument_app.learning.tasks import load_task
+from tests.support.reference import BareBench, detection, tilt
+
+TIMING = Timing(
+    frame_s=1 / 56, change_s=1, settle_s=0.1, reference_s=11.7, reference_interval_s=300
+)
+
+
+def test_the_set_transformer_takes_any_number_of_shots_in_any_order():
+    torch.manual_seed(0)
+    network = SetTransformer(5, 3)
+    for parameter in network.parameters():  # the blocks start as the identity, which proves nothing
+        torch.nn.init.normal_(parameter, std=0.1)
+    for shots in (1, 7, 300):
+        clicks = (torch.rand(2, shots, 25) < 0.3).float()
+        logits = network(clicks)
+        assert logits.shape == (2, 3)
+        torch.testing.assert_close(
+            network(clicks[:, torch.randperm(shots)]), logits, atol=1e-4, rtol=1e-4
+        )
+        torch.testing.assert_close(network(clicks[:1]), logits[:1], atol=1e-4, rtol=1e-4)
+
+
+def test_embedded_shots_of_the_twin_are_white_and_land_where_the_model_says():
+    objects = load_task("shapes", ["ring", "square", "star"]).split("train")
+    images = torch.tensor(np.array([item.image for item in objects]))
+    transmissions = torch.nn.functional.avg_pool2d(images[:, None], 4)[:, 0]
+    moments_of = MomentModel(
+        detection(tilt(0, 0), 2 * 68.2), torch.full((23, 23), 0.2117), transmissions
+    )
+    labels = torch.tensor([item.label for item in objects])
+    embedding, examples = embed_modelled(
+        moments_of, transmissions, labels, augmentation.Misplacement((11, 11))
+    )
+
+    bench, shots = BareBench(objects={"one": transmissions[0].numpy()}), 30_000
+    bench.pump.set_power(20)
+    bench.changer.move_to("one", 5)
+    embedded = embedding(torch.from_numpy(bench.clicks(shots)).flatten(1).float())
+    assert (embedded.mean(0) - examples.objects[0]).square().mean() * shots < 1.5
+    spreads = torch.linalg.eigvalsh(embedded.T.cov())
+    assert spreads.mean().item() == pytest.approx(1, abs=0.04)
+    assert 0.45 < spreads.min() < spreads.max() < 1.9
+
+
+def test_pairs_tell_objects_apart_beyond_what_the_means_do():
+    transmissions = torch.ones(2, 23, 23)
+    transmissions[1, 3:9, 3:9] = 0
+
+    def distance2(usual):
+        moments = MomentModel(detection(tilt(0, 0), efficiency=0.9), torch.tensor(0.21), usual)(
+            transmissions
+        )
+        points = Embedding.spanning(moments, moments).expected(moments)
+        return (points[0] - points[1]).square().sum().item(), moments.means
+
+    (with_pairs, means), (without, _) = distance2(transmissions), distance2(None)
+    independent = ((means[0] - means[1]).square() / (means * (1 - means)).mean(0)).sum().item()
+    assert without == pytest.approx(independent, rel=0.01)
+    assert with_pairs > 1.15 * without
+
+
+def test_turns_and_nudges_move_an_object_as_they_say():
+    image = torch.zeros(1, 9, 9)
+    image[0, 2, 3], image[0, 2, 4] = 1, 0.5
+    turned = augmentation.turned(image, (4, 4))[0].numpy().round(4)
+    expected = [
+        np.rot90(np.fliplr(image[0]) if flip else image[0], n) for flip in (0, 1) for n in range(4)
+    ]
+    assert {(t + 0.0).tobytes() for t in turned} == {
+        np.ascontiguousarray(e).tobytes() for e in expected[1:]
+    }
+    down, up = augmentation.nudged(image, augmentation.Misplacement((4, 4), shift_pixels=1))[0, 0]
+    torch.testing.assert_close(torch.stack([down[1], up[3]]), image[0, [2, 2]], atol=1e-5, rtol=0)
+
+
+@pytest.fixture
+def examples():
+    rng = np.random.default_rng(0)
+    labels = torch.tensor([0] * 5 + [1] * 8 + [2] * 7)
+    points = rng.normal(0, 0.3, (3, 30))[labels] + rng.normal(0, 0.04, (20, 30))
+    none = torch.zeros(20, 0, 30)
+    return Examples(
+        torch.tensor(points).float(),
+        none,
+        none,
+        labels,
+        torch.full((30,), 1.0),
+        torch.full((30,), -0.6),
+    )
+
+
+def classifier_of(examples):
+    size = examples.objects.shape[1]
+    identity = Embedding(
+        torch.zeros(size), torch.zeros(2, 0, dtype=torch.long), torch.zeros(2, 0), torch.eye(size)
+    )
+    return Classifier(identity, build_templates(examples, 3))
+
+
+def runs_of(points, each):
+    points = points.repeat_interleave(each, 0)[:, None]
+    return points + torch.randn(
+        len(points), 100, points.shape[2], generator=torch.Generator().manual_seed(0)
+    )
+
+
+def test_templates_are_the_gaussian_mixture_that_they_claim(examples):
+    mean, shots = np.random.default_rng(1).normal(0, 0.3, 30), 6
+    points, labels = examples.objects.double().numpy(), examples.labels.numpy()
+    middles = np.array([points[labels == label].mean(0) for label in range(3)])
+    offsets = points - middles[labels]
+    within = offsets.T @ offsets / 20
+    shared = likelihood.SHARED_VARIETY * within + (
+        likelihood.EVEN_VARIETY * np.trace(within) / 30 + 1 / shots
+    ) * np.eye(30)
+    expected = []
+    for label, middle in enumerate(middles):
+        own = offsets[labels == label]
+        density = stats.multivariate_normal(
+            mean, shared + likelihood.OWN_VARIETY * own.T @ own / len(own)
+        )
+        expected.append(
+            special.logsumexp(density.logpdf(middle + own * (1 - likelihood.OWN_VARIETY) ** 0.5))
+        )
+    joint = build_templates(examples, 3).log_joint(torch.tensor(mean).float()[None], shots)[0, :3]
+    np.testing.assert_allclose(joint - joint[0], np.array(expected) - expected[0], atol=1e-3)
+
+
+def test_an_empty_slot_and_a_stranger_are_reported_as_such(examples):
+    stranger = 0.5 * torch.randn(30, generator=torch.Generator().manual_seed(1))
+    points = torch.stack([examples.objects[6], examples.empty, stranger, examples.opaque])
+    probabilities = classifier_of(examples).probabilities(runs_of(points, 1))
+    assert probabilities.argmax(1).tolist() == [1, 3, 4, 4]
+    torch.testing.assert_close(probabilities.sum(1), torch.ones(4))
+
+
+def test_calibration_undoes_overconfidence_and_the_rule_delivers_its_accuracy(examples):
+    classifier, labels = classifier_of(examples), examples.labels.repeat_interleave(100)
+    runs = runs_of(examples.objects, 100)
+    noisier = examples.objects.repeat_interleave(100, 0)[:, None].lerp(runs, 1.3)
+    assert calibrate([Trial(classifier, noisier, labels)])[0][0] == pytest.approx(
+        -2 * np.log(1.3), abs=0.2
+    )
+
+    sharpening, rule = calibrate([Trial(classifier, runs[::2], labels[::2])])
+    outcomes, taken = stopping_outcomes(
+        Trial(
+            Classifier(classifier.embedding, classifier.templates, None, sharpening),
+            runs[1::2],
+            labels[1::2],
+        )
+    )
+    index = rule.index_for(0.95)
+    assert (outcomes[:, index] == labels[1::2].numpy()).mean() == pytest.approx(0.96, abs=0.02)
+    assert (np.diff(taken, axis=1) >= 0).all()
+    fixed = classifier.class_logits(runs[:, : round(taken[:, index].mean())]).argmax(1)
+    assert (fixed == labels).double().mean() < 0.95
+
+
+def test_intervals_resample_objects_and_not_sets(examples):
+    """Half of the objects are always wrong, so more shots of them must not narrow the interval."""
+    labels = [0, 0, 0, 0, 0, 1, 1, 1, 1, 1] * 2
+    scores = Scores(classifier_of(examples), labels, 3)
+    for index in range(20):
+        scores.add(index, examples.objects[0].expand(200, 30).numpy())
+    summary = scores.summary(Curve([1.0] * len(DOUBTS), [1.0] * len(DOUBTS)), 0.9)
+    assert summary["accuracy"]["10"] == 0.5
+    assert summary["accuracy_interval"]["10"] == pytest.approx(
+        stats.binom.interval(0.95, 20, 0.5) / np.float64(20), abs=0.051
+    )
+    assert summary["confusion"] == [[1, 0, 0], [1, 0, 0], [0, 0, 0]]
+    assert (summary["shots_to_90"], summary["mean_shots_to_90"]) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "expected"),
+    [([0.5, 0.8, 1.0], 15), ([0.95, 0.8, 1.0], 5), ([0.5, 0.6, 0.89], None)],
+)
+def test_shots_to_90_is_the_first_crossing(accuracy, expected):
+    assert shots_to_reach(0.9, [5, 10, 20], np.array(accuracy)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("minutes", [15, 60, 600])
+@pytest.mark.parametrize("shaped", [False, True])
+def test_a_plan_fills_its_budget_and_keeps_to_it(minutes, shaped):
+    plan = plan_training(60 * minutes, TIMING, 130, 20, shaped, quick=False)
+    assert 0.98 * 60 * minutes < plan.bench_s <= 60 * minutes
+    assert bool(plan.slm_cycles) == shaped
+    assert plan_closed_loop(60 * minutes, TIMING, 20, shaped, quick=False).bench_s <= 60 * minutes
+
+
+def test_a_budget_that_is_too_short_names_one_that_is_not():
+    with pytest.raises(InputError, match=r"--bench-minutes (\d+)") as refusal:
+        plan_training(60, TIMING, 130, 20, True, quick=False)
+    minutes = int(str(refusal.value).split("--bench-minutes ")[1].split()[0])
+    assert plan_training(60 * minutes, TIMING, 130, 20, True, quick=False).cycles >= 2
