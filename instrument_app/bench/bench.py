@@ -63,6 +63,7 @@ class Bench:
         # Sees every batch, in the acquiring thread, and so must return at once.
         self.on_frames: Callable[[FrameBatch], None] = lambda batch: None
         self.on_checkpoint: Callable[[], None] = lambda: None  # likewise
+        self.on_made_safe: Callable[[], None] = lambda: None
         self._load_objects, self._release = load_objects, release
         self._lights = Lights(devices.lights, self.control)
         hooks = Hooks(self._before_stream, self._check_light, self._count_frames)
@@ -264,7 +265,11 @@ class Bench:
 
     def make_safe(self) -> list[Exception]:
         """Light off first, then gain and shutter. Each step is tried; failures are returned."""
-        return [] if self._closed else attempt(self._steps_to_safety())
+        if self._closed:
+            return []
+        if not (failures := attempt(self._steps_to_safety())):
+            self.on_made_safe()
+        return failures
 
     @contextmanager
     def safe_on_failure(self) -> Iterator[None]:

@@ -45,6 +45,8 @@ class ConfigFile:
     def __init__(self, path: Path, text: str, on_disk: bool = False) -> None:
         self.path, self._document = path, tomlkit.parse(text)
         self._saved_text = text if on_disk else None
+        # Emptied keys keep their place and comment, since a new value usually follows.
+        self._emptied: set[tuple[str, str]] = set()
         if odd := [name for name in TABLES if not isinstance(self._document.get(name, {}), dict)]:
             raise InputError(f"In {path}, {odd[0]} must be a table: write [{odd[0]}].")
 
@@ -69,7 +71,7 @@ class ConfigFile:
 
     @property
     def is_saved(self) -> bool:
-        return self._document.as_string() == self._saved_text
+        return self._text() == self._saved_text
 
     def drivers(self, table: str) -> list[str]:
         """Empty for a table that is no device."""
@@ -94,8 +96,8 @@ class ConfigFile:
         return {key: field for key, field in fields.items() if key != "driver"}
 
     def values(self, table: str) -> dict[str, Any]:
-        values: dict[str, Any] = self._document.unwrap().get(table, {})
-        return values
+        values = self._document.unwrap().get(table, {})
+        return {key: value for key, value in values.items() if (table, key) not in self._emptied}
 
     def set_driver(self, table: str, driver: str) -> None:
         """Keys that the new driver does not know are dropped."""
@@ -109,20 +111,29 @@ class ConfigFile:
     def set(self, table: str, key: str, entry: str | bool) -> None:
         """As typed; an empty entry leaves the key to its default."""
         if entry == "":
-            self._table(table).pop(key, None)
+            self._emptied.add((table, key))
         else:
+            self._emptied.discard((table, key))
             self._table(table)[key] = _toml_value(entry, self.fields(table)[key])
 
     def config(self) -> BenchConfig:
-        return load_config(self.path, self._document.as_string())
+        return load_config(self.path, self._text())
 
     def save(self, path: Path | None = None) -> None:
         """Only a configuration that could be connected is saved."""
         check_config(self.config())
-        path, text = path or self.path, self._document.as_string()
+        path, text = path or self.path, self._text()
         with atomically(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
         self.path, self._saved_text = path, text
+
+    def _text(self) -> str:
+        if not self._emptied:
+            return self._document.as_string()
+        document = tomlkit.parse(self._document.as_string())
+        for table, key in self._emptied:
+            document.get(table, {}).pop(key, None)
+        return document.as_string()
 
     def _table(self, name: str) -> Any:
         if name not in self._document:

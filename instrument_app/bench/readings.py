@@ -55,6 +55,7 @@ class Readings:
         self._due_s = 0.0
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=1000)
         bench.on_frames, bench.on_checkpoint = self._see, self.read_devices_if_due
+        bench.on_made_safe = self.read_devices
         self.read_devices()
         self.read_lights()
 
@@ -63,7 +64,7 @@ class Readings:
         """By the wall's clock, so a simulated bench that skips waiting shows thousands."""
         since_s = time.perf_counter() - RATE_WINDOW_S
         recent = [arrival for arrival in self._arrivals.copy() if arrival[0] > since_s]
-        if len(recent) < 2:
+        if len(recent) < 2 or recent[-1][0] < since_s + RATE_WINDOW_S / 2:
             return 0.0
         return sum(frames for _, frames in recent[1:]) / (recent[-1][0] - recent[0][0])
 

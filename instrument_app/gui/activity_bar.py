@@ -19,7 +19,7 @@ class ActivityBar(QFrame):
         self._next_page = ""
         self.text = Label().shrinkable()
         self.advice = Button("", lambda: link.tell("go", page=self._next_page), "Go there.", "link")
-        self.progress = QProgressBar(textVisible=False)
+        self.progress = QProgressBar(textVisible=False, maximum=PROGRESS_STEPS)
         self.progress.setFixedWidth(220)
         self.pause = Button(
             "Pause",
@@ -52,7 +52,6 @@ class ActivityBar(QFrame):
         self.text.say(*self._status())
         self.progress.setVisible(progress is not None)
         if progress:
-            self.progress.setRange(0, PROGRESS_STEPS)
             self.progress.setValue(round(PROGRESS_STEPS * progress.share))
         self._next_page, advice = next_step(bool(connection), link.statuses, link.runs)
         self.advice.say(f"Next: {advice}  →")
@@ -66,7 +65,7 @@ class ActivityBar(QFrame):
 
     def _status(self) -> tuple[str, str]:
         station = self._link.station
-        connection, progress, job = station.connection, station.relay.current, station.job
+        connection, progress = station.connection, station.relay.current
         if station.halted:
             return "EMERGENCY STOP. Check the readings above, then release it.", theme.BAD
         if station.paused:
@@ -79,5 +78,5 @@ class ActivityBar(QFrame):
             devices = connection.readings.devices if connection else None
             if devices and devices.cooling.target_c is not None and not devices.cooling.stable:
                 return "Waiting for the sensor to cool…", theme.TEXT
-            return f"{activity} {job.command}…" if job else f"{activity}…", theme.TEXT
+            return f"{activity}…", theme.TEXT
         return "Live view" if station.live_wanted else "Idle", theme.MUTED

@@ -24,7 +24,7 @@ from instrument_app.procedures.parameters import DEFAULT_CONFIG, BenchChoice
 POLL_MS = 50
 # Python's usual 5 ms, paid at each of the many calls that draw a plot, would freeze the window.
 THREAD_SWITCH_S = 0.0005
-COLLECT_EVERY_MS = 2000
+COLLECT_YOUNG_EVERY_MS, COLLECT_ALL_EVERY_MS = 200, 60_000
 SCREENSHOT_PATIENCE_S = 180.0
 SCREENSHOT_SETTLE_S = 4.0
 SCREEN_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
@@ -94,7 +94,10 @@ def _fill(window: Window, choice: BenchChoice, seed: int, connects: bool, watche
     window.fill_with(workspace)
     sys.excepthook = lambda kind, error, trace: link.tell("failure", error=error)
     gc.freeze()  # so that no collection walks through torch's objects, which takes 0.1 s
-    _every(COLLECT_EVERY_MS, window, gc.collect)
+    _every(COLLECT_YOUNG_EVERY_MS, window, lambda: gc.collect(1))
+    # A whole collection can be felt, so it waits for an idle bench, or a gap in the queue.
+    _every(COLLECT_ALL_EVERY_MS, window, lambda: link.station.job or gc.collect())
+    link.on("ended", lambda **_: link.station.queue and gc.collect())
 
     def start_watching() -> None:
         connection = link.station.connection

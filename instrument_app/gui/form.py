@@ -13,7 +13,7 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QGridLayout, QLineEdit, QWidget
 
 from instrument_app.gui.dialogs import PathKind, choose_path
-from instrument_app.gui.widgets import Button, Label, row, set_tip
+from instrument_app.gui.widgets import STRETCH, Button, Label, row, set_tip
 
 UNITS = {
     "mw": "mW",
@@ -121,7 +121,7 @@ class SwitchEditor(Editor):
         super().__init__()
         self.box = QCheckBox()
         self.box.clicked.connect(self.edited)
-        self.setLayout(row(self.box))
+        self.setLayout(row(self.box, STRETCH))
 
     def entry(self) -> Entry:
         return self.box.isChecked()
@@ -179,8 +179,9 @@ class Form(QWidget):
         first: Sequence[str] = (),
         without: Sequence[str] = (),
         editors: Mapping[str, Editor] | None = None,
+        explained: bool = False,
     ) -> None:
-        """`editors` stand in for those that the fields' types would give."""
+        """`editors` stand in for those that the types would give. `explained` prints the tips."""
         super().__init__()
         self._fields = {name: fields[name] for name in (*first, *fields) if name not in without}
         self.editors: dict[str, Editor] = {}
@@ -196,6 +197,10 @@ class Form(QWidget):
             editor.setAccessibleName(label.text())
             editor.edited.connect(lambda name=name: self.edited.emit(name))
             self.rows.addRow(label, editor)
+            if explained and field.description:
+                label.say(label.text())
+                note = Label(" ".join(field.description.split()), "note", wrap=True)
+                self.rows.addRow(note)
         self.put({})
 
     def entries(self) -> dict[str, Entry]:

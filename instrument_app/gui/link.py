@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Link(QObject):
-    """Beside the station's topics: `log` (line), `notice` (text), `runs`, `go` (page, settings)."""
+    """Beside the station's topics: `log` (line), `runs`, `go` (page, settings)."""
 
     def __init__(self, parent: QObject, run_places: list[Path]) -> None:
         super().__init__(parent)

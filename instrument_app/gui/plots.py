@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
+from matplotlib import colormaps
 from numpy.typing import ArrayLike, NDArray
 from PySide6.QtCore import QRectF, Qt, Signal
-from PySide6.QtGui import QFont
+from PySide6.QtGui import QFont, QResizeEvent
 from PySide6.QtWidgets import QFrame, QGridLayout, QSizePolicy, QWidget
+from scipy import ndimage
 
 from instrument_app.gui import theme
 from instrument_app.gui.widgets import GAP, Button, Label, column, row, set_tip
@@ -19,7 +21,11 @@ pg.setConfigOptions(imageAxisOrder="row-major", background=theme.CARD, foregroun
 PIXEL_AXES = ("column (pixels)", "row (pixels)")
 SUM_AXES = ("sum of columns (pixels)", "sum of rows (pixels)")
 SIGNED_COLOURS = ("#7cc4ff", "#24558a", "#14171c", "#a34a1e", "#ffd98a")
+SHADES = np.linspace(0, 1, 64)
 TICK_PIXELS = 10
+KEY_PIXELS = 100
+# Width and height around an image, for its axes and its colour bar.
+AROUND_IMAGE_PIXELS = (122, 46)
 
 
 def dashed(colour: str) -> Any:
@@ -79,14 +85,15 @@ class ImagePanel(Panel):
         colours: str = "viridis",
         axes: tuple[str, str] = PIXEL_AXES,
     ) -> None:
-        """`colours` names one of pyqtgraph's maps, or is "signed"."""
+        """`colours` names one of matplotlib's maps, or is "signed"."""
         super().__init__(title, tip, axes)
         self.item = pg.ImageItem()
         self.plot.addItem(self.item)
         self.plot.setAspectLocked()
         self.plot.invertY()
         self.plot.getAxis("left").setWidth(40)
-        colour_map = pg.ColorMap(None, SIGNED_COLOURS) if colours == "signed" else colours
+        shades = SIGNED_COLOURS if colours == "signed" else colormaps[colours](SHADES, bytes=True)
+        colour_map = pg.ColorMap(None, shades)
         self._bar = pg.ColorBarItem(
             (0, 1), width=9, colorMap=colour_map, interactive=False, colorMapMenu=False
         )
@@ -120,10 +127,11 @@ class ImagePanel(Panel):
         if (rectangle, image.shape) != (self._rectangle, self._shape):
             self._rectangle, self._shape = rectangle, image.shape
             self.item.setRect(rectangle)
-            self.plot.setRange(rectangle, padding=0)
+            self._fit_axes()
 
     def draw_phase(self, phase_rad: NDArray[Any], step: float) -> None:
         """Wrapped, and centred on the origin."""
+        phase_rad, step = ndimage.zoom(phase_rad, 4, order=1), step / 4
         corner = -(len(phase_rad) - 1) * step / 2
         wrapped = (phase_rad + math.pi) % (2 * math.pi) - math.pi
         self.draw(wrapped, (-math.pi, math.pi), (corner, corner), step)
@@ -138,9 +146,23 @@ class ImagePanel(Panel):
         self.plot.addItem(marker, ignoreBounds=True)
         return marker
 
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_axes()
+
+    def _fit_axes(self) -> None:
+        """Spare room goes outside the axes, which would otherwise run on past the image."""
+        shown = QRectF(0, 0, 1, 1) if self._rectangle.isEmpty() else self._rectangle
+        width = self.canvas.width() - AROUND_IMAGE_PIXELS[0]
+        height = self.canvas.height() - AROUND_IMAGE_PIXELS[1]
+        scale = min(width / shown.width(), height / shown.height())
+        beside, above = (width - scale * shown.width()) / 2, (height - scale * shown.height()) / 2
+        self.plot.layout.setContentsMargins(beside, 6 + above, 6 + beside, above)
+        self.plot.layout.activate()
+        self.plot.setRange(shown, padding=0)
+
     def _clicked(self, event: Any) -> None:
         if event.double():
-            self.plot.setRange(self._rectangle, padding=0)
+            self._fit_axes()
         elif self._rectangle.contains(point := self.plot.vb.mapSceneToView(event.scenePos())):
             self.picked.emit(round(point.y()), round(point.x()))
 
@@ -155,6 +177,8 @@ class CurvePanel(Panel):
         self._legend = QGridLayout()
         self._legend.setContentsMargins(8, 0, 0, 0)
         self._legend.setVerticalSpacing(0)
+        self._legend.setHorizontalSpacing(12)
+        self._legend.setAlignment(Qt.AlignmentFlag.AlignHCenter)
         self._keys: dict[str, Label] = {}
         self._column.addLayout(self._legend)
 
@@ -163,12 +187,13 @@ class CurvePanel(Panel):
         if name not in self.curves:
             place = len(self.curves)
             colour = theme.SERIES[place % len(theme.SERIES)]
-            marks = {"symbol": "o", "symbolSize": 4, "symbolBrush": colour, "symbolPen": None}
+            marks = {"symbol": "o", "symbolSize": 3, "symbolBrush": colour, "symbolPen": None}
             self.curves[name] = self.plot.plot(pen=colour, antialias=dots, **marks if dots else {})
             if name:
-                key = self._keys[name] = Label().shrinkable()
+                key = self._keys[name] = Label()
+                key.setMaximumWidth(2 * KEY_PIXELS)
                 key.say(f"● {name}", colour)
-                self._legend.addWidget(key, *divmod(place, 3))
+                self._place_keys()
         self.curves[name].setData(np.asarray(x, float), np.asarray(y, float))
 
     def clear(self) -> None:
@@ -179,6 +204,18 @@ class CurvePanel(Panel):
             key.deleteLater()
         self.curves, self._keys = {}, {}
 
+    def count_along_x(self) -> None:
+        """From 0, and wide enough for whole-numbered ticks."""
+        self.plot.setLimits(xMin=0, minXRange=8)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._place_keys()
+
+    def _place_keys(self) -> None:
+        for place, key in enumerate(self._keys.values()):
+            self._legend.removeWidget(key)
+            self._legend.addWidget(key, *divmod(place, max(self.width() // KEY_PIXELS, 1)))
+
 
 class AccuracyPanel(CurvePanel):
     def __init__(self) -> None:
@@ -188,6 +225,7 @@ class AccuracyPanel(CurvePanel):
         ticks = [(math.log10(shots), str(shots)) for shots in (1, 2, 5, 10, 20, 50, 100)]
         self.plot.getAxis("bottom").setTicks([ticks])
         self.plot.setXRange(0, 2)
+        self.plot.setLimits(yMax=1.02)
         self.plot.addItem(pg.InfiniteLine(0.9, 0, dashed(theme.DISABLED)))
 
     def draw_accuracy(self, name: str, by_shots: dict[Any, float]) -> None:
@@ -199,17 +237,27 @@ class PanelGrid(QWidget):
 
     def __init__(self, panels: Sequence[Panel], columns: int) -> None:
         super().__init__()
-        self._panels, self._grid = panels, QGridLayout(self)
+        self._columns, self._grid = columns, QGridLayout(self)
         self._grid.setContentsMargins(0, 0, 0, 0)
         self._grid.setSpacing(GAP)
-        for place, panel in enumerate(panels):
-            self._grid.addWidget(panel, *divmod(place, columns))
-            self._add_enlarger(panel)
+        tip = "Give this panel all the room, or give it back."
+        self._enlargers = {panel: Button("□", self._place, tip, "quiet") for panel in panels}
+        for panel, button in self._enlargers.items():
+            panel.header.addWidget(button.checkable())
+            self._grid.addWidget(panel, 0, 0)
+        self.arrange(panels)
 
-    def _add_enlarger(self, panel: Panel) -> None:
-        def enlarge() -> None:
-            for other in self._panels:
-                other.setVisible(other is panel or not button.isChecked())
+    def arrange(self, panels: Sequence[Panel]) -> None:
+        """Show these alone."""
+        self._arranged = panels
+        for button in self._enlargers.values():
+            button.setChecked(False)
+        self._place()
 
-        button = Button("□", enlarge, "Give this panel all the room, or give it back.", "quiet")
-        panel.header.addWidget(button.checkable())
+    def _place(self) -> None:
+        shown = [p for p in self._arranged if self._enlargers[p].isChecked()] or self._arranged
+        for panel in self._enlargers:
+            self._grid.removeWidget(panel)
+            panel.setVisible(panel in shown)
+        for place, panel in enumerate(shown):
+            self._grid.addWidget(panel, *divmod(place, self._columns))

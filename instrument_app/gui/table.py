@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QTableWidget, QTableWidgetItem
 from instrument_app.gui.widgets import as_tip
 from instrument_app.report.tables import cell_text
 
-WIDEST_COLUMN_PIXELS = 290
+WIDEST_COLUMN_PIXELS = 400
 
 
 class Table(QTableWidget):

@@ -17,6 +17,7 @@ QToolTip {{ background: {CARD}; color: {TEXT}; border: 1px solid {LINE}; padding
 #bar {{ background: {CARD}; }}
 QLabel[role="heading"] {{ font-weight: 600; }}
 QLabel[role="muted"] {{ color: {MUTED}; }}
+QLabel[role="note"] {{ color: {MUTED}; font-size: 11px; padding-bottom: 7px; }}
 QLabel[role="large"] {{ font-size: 17px; font-weight: 600; }}
 #simulated {{ background: {WARNING}; color: #1a1400; font-weight: 700; border-radius: 4px;
     padding: 6px 9px; }}
@@ -36,7 +37,7 @@ QPushButton:disabled {{ background: #20242b; border-color: #272c35; color: {DISA
 QLineEdit, QPlainTextEdit {{ background: {FIELD}; border: 1px solid {LINE}; border-radius: 3px;
     padding: 3px; }}
 QLineEdit:focus, QPlainTextEdit:focus {{ border-color: {ACCENT}; }}
-QComboBox {{ background: #2a303a; selection-background-color: #27496b; }}
+QComboBox {{ background: #191d23; selection-background-color: #27496b; }}
 QCheckBox::indicator:unchecked {{ background: {FIELD}; border: 1px solid {DISABLED};
     border-radius: 2px; width: 12px; height: 12px; }}
 #pages {{ background: {CARD}; border: none; font-size: 13px; outline: none; }}

@@ -153,9 +153,9 @@ class Readout(QWidget):
         self.setAccessibleName(title)
         set_tip(self, tip)
 
-    def say(self, text: str, remark: str = "") -> None:
+    def say(self, text: str, remark: str = "", colour: str = "") -> None:
         if (text, remark) != (self.text, self.remark):
-            self.text, self.remark = text, remark
+            self.text, self.remark, self._colour = text, remark, colour or self._colour
             self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:

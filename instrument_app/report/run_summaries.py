@@ -28,7 +28,7 @@ def headline(entry: RunEntry) -> str:
         return f"trained {', '.join(result['conditions'])}"
     if "steps" in result:
         doubts = [name for name, step in result["steps"].items() if step["verdict"] != "good"]
-        return f"check {', '.join(doubts)}" if doubts else f"{', '.join(result['steps'])}: good"
+        return f"check {', '.join(doubts)}" if doubts else f"{len(result['steps'])} steps, all good"
     if "class" in result:
         return f"{result['slot']} → {result['class'] or result.get('verdict', 'no class')}"
     shots = f"{result['shots']:,} shots" if "shots" in result else ""

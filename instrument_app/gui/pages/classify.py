@@ -25,9 +25,9 @@ from instrument_app.storage.catalogue import RunEntry
 from instrument_app.storage.run import Run
 
 IN_THE_BEAM = "(as it is)"
-# The bench hands shots over in bursts, once it has checked them; they are played out evenly.
+# The simulated bench gives all its shots at once; they are played out at a pace to be watched.
 PLAY_EVERY_MS = 25
-MOST_WAITING_BELIEFS = 60
+MOST_WAITING_BELIEFS = 100
 MOST_CURVES = 6
 
 
@@ -78,6 +78,7 @@ class ClassifyPage(Page):
             "Shot by shot", "The likeliest classes' probabilities.", ("shots", "probability")
         )
         self.history.plot.setYRange(0, 1)
+        self.history.count_along_x()
         top = row(self.answer, self.shots, shares=(3, 1))
         bottom = row(card("Probabilities", self.bars), self.history, shares=(1, 1))
         return holder(column(top, bottom, shares=(1, 3)))
@@ -123,7 +124,7 @@ class ClassifyPage(Page):
             self._curved = []
             self.history.clear()
             self.bars.show_belief((), ())
-            self.answer.say("…")
+            self.answer.say("–")
             self.shots.say("0")
 
     def _take_belief(self, **belief: Any) -> None:
@@ -141,9 +142,9 @@ class ClassifyPage(Page):
         classes, probabilities = belief["classes"], belief["probabilities"]
         ranked = np.argsort(probabilities)[::-1].tolist()
         if verdict := belief.get("verdict"):
-            self.answer.say(verdict, "no class")
+            self.answer.say(verdict, "", theme.WARNING)
         else:
-            self.answer.say(classes[ranked[0]], f"{probabilities[ranked[0]]:.1%}")
+            self.answer.say(classes[ranked[0]], f"{probabilities[ranked[0]]:.1%}", theme.GOOD)
         self.shots.say(f"{belief['shots']:,}")
         self.bars.show_belief(classes, probabilities)
         if ranked[0] not in self._curved:
@@ -151,5 +152,8 @@ class ClassifyPage(Page):
             self.history.clear()
         for index in self._curved:
             self.history.draw(
-                classes[index], list(self._shown), [p[index] for p in self._shown.values()]
+                classes[index],
+                list(self._shown),
+                [p[index] for p in self._shown.values()],
+                dots=True,
             )

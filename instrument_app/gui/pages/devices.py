@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QCheckBox
+from PySide6.QtWidgets import QCheckBox, QWidget
 
 from drivers.changer import EMPTY_SLOT
 from instrument_app.bench.config_file import ConfigFile
@@ -31,7 +31,7 @@ class DevicesPage(Page):
         super().__init__(link)
         self._choice, self._seed = choice, seed
         self._task: Task | None = None
-        self._shown_pattern: Any = None
+        self._shown_pattern: object = None
         self.fill_with(split("devices", self._configuration(), self._by_hand(), 560))
         link.on("connection", self._show_connection)
         self._show_connection()
@@ -50,6 +50,7 @@ class DevicesPage(Page):
         self.connect_button.say("Reconnect" if connection else "Connect")
         self.connect_button.setEnabled(is_idle and not (station.has_procedure or station.halted))
         self.disconnect_button.setEnabled(bool(connection) and not station.has_procedure)
+        self.warm_up.setEnabled(station.is_free)
         self.light.refresh()
         self._pattern_card.setEnabled(station.is_free)
         has_changer = bool(connection and connection.bench.devices.changer)
@@ -63,7 +64,7 @@ class DevicesPage(Page):
             step = panel.shape[0] / len(devices.pattern)
             self.shown.draw(devices.pattern, (0, panel.levels - 1), step=step)
 
-    def _configuration(self) -> Any:
+    def _configuration(self) -> QWidget:
         self.editor = ConfigEditor(self.link, first_file(self._choice))
         self.file_name = Label(role="muted").shrinkable()
         self.simulate = QCheckBox("Simulate every device")
@@ -78,6 +79,11 @@ class DevicesPage(Page):
         self.save = self.button(
             "Save", self._save, "Save the file, comments and all.", key="Ctrl+S"
         )
+        self.warm_up = self.button(
+            "Warm up",
+            self.station.warm_up,
+            "Switch the cooler off, before the camera is switched off.",
+        )
         files = row(
             Label("Configuration", "heading"),
             self.file_name,
@@ -88,10 +94,12 @@ class DevicesPage(Page):
             gap=6,
         )
         files.setStretch(1, 1)
-        connecting = row(self.simulate, STRETCH, self.disconnect_button, self.connect_button)
+        connecting = row(
+            self.simulate, STRETCH, self.warm_up, self.disconnect_button, self.connect_button
+        )
         return card("", files, self.editor, connecting)
 
-    def _by_hand(self) -> Any:
+    def _by_hand(self) -> QWidget:
         self.light = LightControls(self, with_live_view=False)
         self.objects = Form(TaskChoice.model_fields)
         self.slot = Choice()
@@ -108,9 +116,7 @@ class DevicesPage(Page):
         controls = column(
             card("Light", self.light), self._object_card, self._pattern_card, shares=(0, 0, 1)
         )
-        self.shown = ImagePanel(
-            "On the SLM", "The grey levels last written.", "grey level", "CET-L1"
-        )
+        self.shown = ImagePanel("On the SLM", "The grey levels last written.", "grey level", "gray")
         self.identities = Table()
         views = column(self.shown, card("Connected devices", self.identities), shares=(3, 2))
         both = row(controls, views, shares=(2, 3))

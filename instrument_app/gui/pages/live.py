@@ -154,7 +154,8 @@ class LivePage(Page):
             self.trend,
             self.partners,
         )
-        self._layout = column(self._readouts, PanelGrid(self._panels, 3), shares=(0, 1))
+        self._grid = PanelGrid(self._panels, 3)
+        self._layout = column(self._readouts, self._grid, shares=(0, 1))
         return holder(self._layout)
 
     def _pass_settings(self) -> None:
@@ -173,8 +174,7 @@ class LivePage(Page):
     def _enlarge(self) -> None:
         is_large = self.large.isChecked()
         self._layout.setStretch(0, int(is_large))
-        for place, panel in enumerate(self._panels):
-            panel.setVisible(not is_large or place in (1, 2, 4))
+        self._grid.arrange((self.mean, self.pairs, self.trend) if is_large else self._panels)
 
     def _freeze(self) -> None:
         rolling, pairs = (self._rolling, self._pairs) if self.freeze.isChecked() else (None, None)

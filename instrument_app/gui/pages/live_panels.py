@@ -1,6 +1,5 @@
 """The pictures of the live view."""
 
-import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -28,6 +27,7 @@ from instrument_app.procedures.live.statistics import Pairs, Rolling, outline
 REFERENCE_COLOUR = "#ff7ad9"
 SHOWN_ELECTRONS = 3
 LEVEL_SAMPLES = 4096
+SHORT_SPANS_S = (10, 30, 60)
 
 
 def _corner(region: Region) -> tuple[int, int]:
@@ -213,8 +213,8 @@ class TrendPanel(CurvePanel):
 
     def show_history(self, history: Sequence[tuple[float, float, float]]) -> None:
         times_s, *quantities = np.transpose(history)
-        ages_s = times_s - time.monotonic()
-        span_s = min(30 * np.ceil(-ages_s[0] / 30), HISTORY_S)
+        ages_s = times_s - times_s[-1]
+        span_s = next((s for s in SHORT_SPANS_S if s >= -ages_s[0]), HISTORY_S)
         self.plot.setXRange(-span_s, 0, padding=0.03)
         for (view, curve, frozen), values, step in zip(
             self._traces, quantities, (10, 0.25), strict=True

@@ -43,13 +43,15 @@ class TrainingView(QWidget):
             "SLM pattern",
             "What training adds to the flat pump.",
             "phase (rad)",
-            "CET-C2",
+            "twilight_shifted",
             PATTERN_AXES,
         )
         self.spectrum = ImagePanel(
             "Pump spectrum", "By the fitted model.", "share of the power", "inferno", SPECTRUM_AXES
         )
         self.field = ImagePanel("Mean field", "By the fitted model.", "photons a shot")
+        for curves in (self.loss, self.accuracy, self.pairs):
+            curves.count_along_x()
         self.tested = AccuracyPanel()
         self._panels = (
             self.loss,
@@ -97,10 +99,10 @@ class TrainingView(QWidget):
         self.cycle.setText(
             condition + cycle + (f" of {place['cycles']}" if "cycles" in place else "")
         )
-        self._show_phase(phase)
         if condition not in self.log.epochs:
             self.log.epochs[condition] = []
             self._follow(condition)
+        self._show_phase(phase)
 
     def _take_epoch(self, condition: str, **numbers: Any) -> None:
         self.log.epochs.setdefault(condition, []).append(numbers)
@@ -112,19 +114,22 @@ class TrainingView(QWidget):
         self._draw_pictures()
 
     def _take_accuracy(self, condition: str, summary: dict[str, Any]) -> None:
+        self.cycle.setText(f"Tested {condition}")
+        self._show_phase(None)
         self.tested.draw_accuracy(condition, summary.get("accuracy", {}))
 
     def _show_phase(self, phase: str | None, epochs_done: int = 0) -> None:
         self._phase = phase
         for name, label in self.phases.items():
             is_now = name == phase
+            label.setVisible(phase is None or phase in self.phases)
             marks = "●" if is_now else "○"
             if name == "digital":
                 marks = "●" * min(is_now * (epochs_done + 1), DIGITAL_EPOCHS)
                 marks = marks.ljust(DIGITAL_EPOCHS, "○")
             label.say(f"{marks} {PHASE_TITLES[name]}", theme.ACCENT if is_now else theme.MUTED)
         self._other_phase.say(
-            f"● {phase}" if phase and phase not in self.phases else "", theme.ACCENT
+            f"● {phase.capitalize()}" if phase and phase not in self.phases else "", theme.ACCENT
         )
 
     def _follow(self, condition: str | None) -> None:
@@ -142,9 +147,9 @@ class TrainingView(QWidget):
         log, shown = self.log, self.shown.currentText()
         for name, key in (("training", "loss"), ("validation", "validation_loss")):
             if (curve := log.curve(shown, key))[0]:
-                self.loss.draw(name, *curve)
+                self.loss.draw(name, *curve, dots=True)
         for condition in log.epochs:
-            self.accuracy.draw(condition, *log.curve(condition, "validation_accuracy"))
+            self.accuracy.draw(condition, *log.curve(condition, "validation_accuracy"), dots=True)
         if (curve := log.curve(shown, "transmitted_pairs"))[0]:
             self.pairs.draw("", *curve, dots=True)
 

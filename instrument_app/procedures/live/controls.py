@@ -2,10 +2,14 @@
 
 import numpy as np
 
+from drivers.errors import RequestRefused
+from drivers.light import check_power
 from drivers.slm import GreyLevels
 from instrument_app.bench.bench import Bench
 from instrument_app.bench.config import Source
+from instrument_app.bench.devices import LIGHT_TABLES
 from instrument_app.bench.readings import thumbnail
+from instrument_app.errors import InputError
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures.live.patterns import pattern_levels
 from instrument_app.procedures.live.settings import ManualLight, ManualPattern
@@ -22,6 +26,12 @@ class ManualControls:
         bench, power_mw = self._bench, light.power_mw
         if power_mw is None:
             power_mw = bench.first_light_mw(light.source)
+        try:
+            check_power(
+                LIGHT_TABLES[light.source], power_mw, bench.light(light.source).max_power_mw
+            )
+        except RequestRefused as refusal:  # a slip of the finger, which should end nothing
+            raise InputError(str(refusal)) from refusal
         if self.name_of(thumbnail(bench.devices.slm.shown())) is None:
             self.show(self._pattern)
         bench.illuminate(light.source, power_mw)

@@ -11,7 +11,6 @@ from instrument_app.bench.bench import NOT_SAFE
 from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.readings import READ_EVERY_S
 from instrument_app.errors import BenchError, InputError, Stopped
-from instrument_app.procedures.calibration.steps import sources_of
 from instrument_app.procedures.execute import execute
 from instrument_app.procedures.jobs import BenchParameters, Job, new_job, resumed_job
 from instrument_app.procedures.live.controls import ManualControls
@@ -22,7 +21,7 @@ from instrument_app.storage.run import Run
 log = logging.getLogger(__name__)
 
 Order = tuple[str, Callable[[], None]]  # what to call it while it lasts, and the work
-PROCEDURE = "Running"
+PROCEDURE, MAKING_SAFE = "Working", "Making the bench safe"
 
 
 class Station:
@@ -30,7 +29,7 @@ class Station:
 
     `tell(topic, **data)` is called from other threads, with the procedures' topics and with:
     `connection`; `began` (job); `ended` (job, and the result or None); `failure` (error);
-    `request` (request); `recorded` (result); `queue`.
+    `request` (request); `recorded` (result); `notice` (text); `queue`.
     """
 
     def __init__(self, tell: Callable[..., None]) -> None:
@@ -52,6 +51,8 @@ class Station:
     def activity(self) -> str | None:
         """The order in hand, or next in line. The live view is none."""
         with self._changed:
+            if self._closing:
+                return MAKING_SAFE
             return self._doing or (self._orders[0][0] if self._orders else None)
 
     @property
@@ -106,6 +107,18 @@ class Station:
     def by_hand(self, activity: str, work: Callable[[ManualControls], None]) -> None:
         self._refuse_unless_free()
         self._order(activity, lambda: work(self.connected().controls))
+
+    def warm_up(self) -> None:
+        def work() -> None:
+            self._make_safe()
+            temperature_c = self.connected().bench.warm_up()
+            self._tell(
+                "notice", text=f"The sensor is at {temperature_c:.0f} °C. It may be switched off."
+            )
+
+        self._refuse_unless_free()
+        self.watch(False)
+        self._order("Warming the sensor", work)
 
     def start(self, parameters: BenchParameters) -> None:
         self._refuse_unless_free()
@@ -164,7 +177,7 @@ class Station:
             if connection := self.connection:
                 # Its own thread, since both the caller and the bench's thread may be stuck.
                 threading.Thread(target=connection.bench.emergency_stop, name="stop").start()
-            self._order("Making the bench safe", self._make_safe)
+            self._order(MAKING_SAFE, self._make_safe)
         log.warning("Emergency stop.")
 
     def release(self) -> None:
@@ -256,9 +269,6 @@ class Station:
             connection.controls.let_go()
             connection.live.rest()
             self._tell("began", job=job)
-            if job.command == "classify":  # the point of it is to watch the shots come in
-                bench.prepare(sources_of(job.steps))
-                connection.run_in_real_time(True)
             result = execute(job, self.relay, bench=bench)
             log.info("Finished %s.", Run(result["run"]).folder.name)
         finally:

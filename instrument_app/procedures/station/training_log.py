@@ -21,9 +21,11 @@ class TrainingLog:
             if run.metrics_path(f"{name}-training").exists():
                 record, arrays = run.metrics(f"{name}-training")
                 log.epochs[name], log.pictures[name] = record.get("history", []), dict(arrays)
-            elif run.checkpoint_path(name).exists():
-                record = load_checkpoint(run.checkpoint_path(name)).record
-                log.epochs[name] = record.get("history", [])
+            else:
+                # A training in several parts keeps a checkpoint for each, as NAME.PART.
+                paths = run.checkpoint_path(name).parent.glob(f"{name}.*safetensors")
+                if histories := [load_checkpoint(path).record.get("history", []) for path in paths]:
+                    log.epochs[name] = max(histories, key=len)
         return log
 
     def put_after(self, earlier: "TrainingLog") -> None:
