@@ -81,15 +81,15 @@ class ConfigFile:
         return registry.driver_names(table) + [NO_DRIVER] * is_optional
 
     def driver(self, table: str) -> str:
-        return str(self.values(table).get("driver", NO_DRIVER))
+        return str(self.values(table).get("driver", NO_DRIVER)).strip().lower()
 
     def fields(self, table: str) -> dict[str, FieldInfo]:
         """The keys that a table takes with its present driver."""
         models, driver = [TABLES[table]], self.driver(table)
         if table in registry.BUILT_IN:
-            if driver == NO_DRIVER or driver not in self.drivers(table):
+            if driver == NO_DRIVER:
                 return {}
-            if driver != SIM_DRIVER:
+            if driver != SIM_DRIVER and driver in self.drivers(table):
                 models.append(registry.options_class(table, driver))
                 models += [registry.ReferencePath] * (table == "reference")
         fields = {key: field for model in models for key, field in model.model_fields.items()}
@@ -101,6 +101,8 @@ class ConfigFile:
 
     def set_driver(self, table: str, driver: str) -> None:
         """Keys that the new driver does not know are dropped."""
+        if driver == self.driver(table):
+            return
         if driver == NO_DRIVER:
             self._document.pop(table, None)
             return

@@ -70,6 +70,8 @@ class ActivityBar(QFrame):
             return "EMERGENCY STOP. Check the readings above, then release it.", theme.BAD
         if station.paused:
             return "Paused. The light is blocked at the next safe point.", theme.WARNING
+        if progress and progress.share == 1:
+            return f"{progress.description}: computing…", theme.TEXT
         if progress:
             left_s = progress.seconds_left
             forecast = "" if left_s is None else f", about {duration_text(left_s)} left"

@@ -32,7 +32,15 @@ UNITS = {
     "sigmas": "σ",
     "hours": "h",
 }
-ACRONYMS = {"em": "EM", "slm": "SLM", "dll": "DLL", "od": "OD", "lut": "LUT", "sdk": "SDK"}
+ACRONYMS = {
+    "em": "EM",
+    "slm": "SLM",
+    "dll": "DLL",
+    "od": "OD",
+    "lut": "LUT",
+    "sdk": "SDK",
+    "visa": "VISA",
+}
 FOLDER_NAMES = ("objects", "out", "run", "folder")
 Entry = str | bool
 

@@ -204,6 +204,13 @@ class CurvePanel(Panel):
             key.deleteLater()
         self.curves, self._keys = {}, {}
 
+    def shots_along_x(self) -> None:
+        """Logarithmic, since the first few shots decide the most."""
+        self.plot.setLogMode(x=True)
+        self.plot.setLimits(xMin=-0.1, minXRange=1)
+        marked = [step * 10**power for power in range(4) for step in (1, 2, 5)]
+        self.plot.getAxis("bottom").setTicks([[(math.log10(n), str(n)) for n in marked]])
+
     def count_along_x(self) -> None:
         """From 0, and wide enough for whole-numbered ticks."""
         self.plot.setLimits(xMin=0, minXRange=8)
@@ -221,9 +228,7 @@ class AccuracyPanel(CurvePanel):
     def __init__(self) -> None:
         tip = "On fresh frames of objects that training never saw."
         super().__init__("Test accuracy", tip, ("shots", "accuracy"))
-        self.plot.setLogMode(x=True)
-        ticks = [(math.log10(shots), str(shots)) for shots in (1, 2, 5, 10, 20, 50, 100)]
-        self.plot.getAxis("bottom").setTicks([ticks])
+        self.shots_along_x()
         self.plot.setXRange(0, 2)
         self.plot.setLimits(yMax=1.02)
         self.plot.addItem(pg.InfiniteLine(0.9, 0, dashed(theme.DISABLED)))

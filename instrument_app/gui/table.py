@@ -9,12 +9,11 @@ from PySide6.QtWidgets import QTableWidget, QTableWidgetItem
 from instrument_app.gui.widgets import as_tip
 from instrument_app.report.tables import cell_text
 
-WIDEST_COLUMN_PIXELS = 400
-
 
 class Table(QTableWidget):
-    def __init__(self, row_pixels: int = 23) -> None:
+    def __init__(self, row_pixels: int = 23, widest_pixels: int = 400) -> None:
         super().__init__()
+        self._widest_pixels = widest_pixels
         self.setEditTriggers(self.EditTrigger.NoEditTriggers)
         self.setSelectionBehavior(self.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(self.ScrollMode.ScrollPerPixel)
@@ -41,7 +40,7 @@ class Table(QTableWidget):
             pixels = max(
                 self.sizeHintForColumn(place), self.horizontalHeader().sectionSizeHint(place)
             )
-            self.setColumnWidth(place, min(pixels + 12, WIDEST_COLUMN_PIXELS))
+            self.setColumnWidth(place, min(pixels + 12, self._widest_pixels))
 
     def colour(self, row: int, column: int, colour: str) -> None:
         if item := self.item(row, column):

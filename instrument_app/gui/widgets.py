@@ -170,7 +170,9 @@ class Readout(QWidget):
             painter.setFont(font)
             painter.setPen(QColor(theme.MUTED))
             painter.drawText(inside, align.AlignTop | align.AlignLeft, self.title)
-            painter.drawText(inside, align.AlignTop | align.AlignRight, self.remark)
+            is_tall = font.pixelSize() > 1.5 * theme.FONT_PIXELS
+            edge = align.AlignBottom if is_tall else align.AlignTop
+            painter.drawText(inside, edge | align.AlignRight, self.remark)
 
             inside.setTop(inside.top() + 14)
             font.setBold(True)

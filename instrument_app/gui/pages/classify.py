@@ -78,7 +78,7 @@ class ClassifyPage(Page):
             "Shot by shot", "The likeliest classes' probabilities.", ("shots", "probability")
         )
         self.history.plot.setYRange(0, 1)
-        self.history.count_along_x()
+        self.history.shots_along_x()
         top = row(self.answer, self.shots, shares=(3, 1))
         bottom = row(card("Probabilities", self.bars), self.history, shares=(1, 1))
         return holder(column(top, bottom, shares=(1, 3)))

@@ -28,6 +28,8 @@ REFERENCE_COLOUR = "#ff7ad9"
 SHOWN_ELECTRONS = 3
 LEVEL_SAMPLES = 4096
 SHORT_SPANS_S = (10, 30, 60)
+TREND_STEPS = (10, 0.2)
+LONGEST_GAP_S = 2.0
 
 
 def _corner(region: Region) -> tuple[int, int]:
@@ -37,7 +39,7 @@ def _corner(region: Region) -> tuple[int, int]:
 def _rounded_limits(image: NDArray[np.generic], step: float) -> tuple[float, float]:
     """In steps, so that the colour bar keeps still; and blind to a few hot pixels."""
     samples = image.ravel()[:: max(image.size // LEVEL_SAMPLES, 1)].astype(float)
-    low, high = np.quantile(samples, (0.01, 0.998)) / step
+    low, high = np.quantile(samples, (0.01, 0.985)) / step
     return step * np.floor(low), step * np.ceil(high)
 
 
@@ -216,15 +218,14 @@ class TrendPanel(CurvePanel):
         ages_s = times_s - times_s[-1]
         span_s = next((s for s in SHORT_SPANS_S if s >= -ages_s[0]), HISTORY_S)
         self.plot.setXRange(-span_s, 0, padding=0.03)
-        for (view, curve, frozen), values, step in zip(
-            self._traces, quantities, (10, 0.25), strict=True
-        ):
-            curve.setData(ages_s, values, connect=np.diff(ages_s, append=0) < 2)
-            shown = np.append(values[ages_s > -span_s], [frozen.value()] * frozen.isVisible())
-            low, high = shown.min(initial=values[-1]), shown.max(initial=values[-1])
-            view.setYRange(
-                step * np.floor(low / step), step * (np.floor(high / step) + 1), padding=0.04
-            )
+        for place, (view, curve, frozen) in enumerate(self._traces):
+            values, step = quantities[place], TREND_STEPS[place]
+            curve.setData(ages_s, values, connect=np.diff(ages_s, append=0) < LONGEST_GAP_S)
+            shown = np.append(values[ages_s >= -span_s], [frozen.value()] * frozen.isVisible())
+            low, high = step * np.floor(shown.min() / step), step * (shown.max() // step + 1)
+            # The two rise and fall together, so each keeps to its own half.
+            room = 0.8 * (high - low)
+            view.setYRange(*(low, high + room) if place else (low - room, high), padding=0.04)
 
     def show_reference(self, rolling: Rolling | None) -> None:
         values = (rolling.clicks_per_shot, rolling.signal_to_background) if rolling else (0, 0)

@@ -97,6 +97,4 @@ def estimate_text(job: Job) -> str:
         f"{estimate.frames:,} frames, {duration_text(estimate.bench_s)} of bench time, "
         f"{size_text(estimate.disk_bytes)} on disk."
     )
-    return (
-        text if job.command == "classify" else f"{text} Stale calibrations add up to {calibration}."
-    )
+    return text if job.command == "classify" else f"{text} Calibrating may add up to {calibration}."

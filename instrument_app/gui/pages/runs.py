@@ -112,7 +112,7 @@ class RunsPage(Page):
         return card("", top, self.table, bottom)
 
     def _comparison(self) -> tuple[QWidget, QWidget]:
-        self.details, self.curves = Table(), AccuracyPanel()
+        self.details, self.curves = Table(widest_pixels=140), AccuracyPanel()
         return card("", self.details), holder(column(self.curves))
 
     @property

@@ -19,7 +19,16 @@ from instrument_app.procedures.parameters import RunParameters
 from instrument_app.report.tables import conditions_table
 from instrument_app.storage.catalogue import RunEntry
 
-FIRST_FIELDS = ("objects", "classes", "transmit", "condition", "clicks", "quick", "bench_minutes")
+FIRST_FIELDS = (
+    "objects",
+    "classes",
+    "transmit",
+    "framing",
+    "condition",
+    "clicks",
+    "quick",
+    "bench_minutes",
+)
 
 
 class TrainPage(Page):

@@ -16,7 +16,6 @@ from instrument_app.procedures.jobs import BenchParameters, Job, new_job, resume
 from instrument_app.procedures.live.controls import ManualControls
 from instrument_app.procedures.station.connection import Connection
 from instrument_app.procedures.station.relay import Relay
-from instrument_app.storage.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -270,7 +269,7 @@ class Station:
             connection.live.rest()
             self._tell("began", job=job)
             result = execute(job, self.relay, bench=bench)
-            log.info("Finished %s.", Run(result["run"]).folder.name)
+            log.info("Finished %s.", Path(result["run"]).name)
         finally:
             self.job = None
             self._tell("ended", job=job, result=result)
