@@ -60,6 +60,7 @@ QScrollBar:horizontal {{ height: 9px; }}
 QScrollBar::handle {{ background: #414958; border-radius: 4px; min-width: 9px; min-height: 9px; }}
 QScrollBar::add-line, QScrollBar::sub-line {{ width: 0; height: 0; }}
 QScrollBar::add-page, QScrollBar::sub-page {{ background: transparent; }}
+QFileDialog QToolButton {{ background: {MUTED}; border-radius: 3px; padding: 3px; }}
 QSplitter::handle {{ background: transparent; }}
 """
 

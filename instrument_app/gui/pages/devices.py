@@ -161,7 +161,9 @@ class DevicesPage(Page):
         chosen = TaskChoice.model_validate(self.objects.entries())
         self.link.errand(
             "slots",
-            lambda: load_task(**chosen.model_dump() | {"classes": chosen.classes or None}),
+            lambda: load_task(
+                chosen.objects, chosen.classes or None, chosen.transmit, chosen.framing
+            ),
             take,
         )
 
