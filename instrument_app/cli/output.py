@@ -47,7 +47,7 @@ def _rows(values: Mapping[str, Any], indent: str = "") -> Iterable[tuple[str, ob
         if isinstance(value, Mapping):
             yield name, ""
             yield from _rows(value, indent + "  ")
-        elif key == "notes":
+        elif key == "notes" and not indent:
             yield from (("note", note) for note in value)
         elif isinstance(value, list | tuple):
             yield name, ", ".join(map(cell_text, value))

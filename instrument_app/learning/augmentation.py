@@ -1,14 +1,35 @@
-"""Objects that the bench never showed: each real one misplaced, turned and mirrored."""
+"""Objects that the bench never showed: real ones misplaced or in another pose, and strangers."""
 
-import itertools
 import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, interpolate
 
-TURNS = 7  # the other ways to lay a square down
+STRANGERS = 240
+
+Matrix = list[list[float]]
+
+
+def _turn(angle_deg: float, flip: int = 1) -> Matrix:
+    cos, sin = math.cos(math.radians(angle_deg)), math.sin(math.radians(angle_deg))
+    return [[cos, -sin * flip], [sin, cos * flip]]
+
+
+# Each class learns how often its objects take each kind of pose.
+POSES: dict[str, list[Matrix]] = {
+    "mirrored left to right": [_turn(0, -1)],
+    "mirrored top to bottom": [_turn(180, -1)],
+    "turned": [_turn(90), _turn(180), _turn(270), _turn(90, -1), _turn(270, -1)],
+    "leaning": [_turn(14), _turn(-14)],
+    "stretched": [
+        [[1.15, 0], [0, 1]],
+        [[0.87, 0], [0, 1]],
+        [[1, 0], [0, 1.15]],
+        [[1, 0], [0, 0.87]],
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -38,14 +59,22 @@ def nudged(transmissions: Tensor, misplacement: Misplacement) -> Tensor:
     return _mapped(transmissions, maps, misplacement.centre_pixels).unflatten(1, (len(ways), 2))
 
 
-def turned(transmissions: Tensor, centre_pixels: tuple[float, float]) -> Tensor:
-    """objects × TURNS × rows × columns: quarter turns, with and without a mirror."""
-    maps = [
-        [[cos, -sin * flip, 0], [sin, cos * flip, 0]]
-        for flip, quarter in itertools.product((1, -1), range(4))
-        for cos, sin in [(math.cos(quarter * math.pi / 2), math.sin(quarter * math.pi / 2))]
-    ]
-    return _mapped(transmissions, torch.tensor(maps[1:]), centre_pixels)
+def posed(transmissions: Tensor, centre_pixels: tuple[float, float]) -> Tensor:
+    """objects × poses × rows × columns, in the order of POSES."""
+    matrices = torch.tensor([matrix for kind in POSES.values() for matrix in kind])
+    return _mapped(transmissions, torch.nn.functional.pad(matrices, (0, 1)), centre_pixels)
+
+
+def strangers(side: int) -> Tensor:
+    """Random blobs of all sizes, which stand for objects of no known class."""
+    generator, blobs = torch.Generator().manual_seed(0), []
+    radius = torch.linspace(-1, 1, side).square()
+    for cells in (3, 5, 8):
+        noise = torch.randn(STRANGERS // 3, 1, cells, cells, generator=generator)
+        level, pull = 3 * torch.rand(2, len(noise), 1, 1, generator=generator)
+        smooth = interpolate(noise, side, mode="bicubic")[:, 0]
+        blobs.append(torch.sigmoid(6 * (smooth + level - 1 - pull * (radius[:, None] + radius))))
+    return torch.cat(blobs)
 
 
 def _mapped(transmissions: Tensor, maps: Tensor, centre_pixels: tuple[float, float]) -> Tensor:

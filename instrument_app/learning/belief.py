@@ -1,6 +1,7 @@
 """What is believed of one object, shot by shot."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,26 +11,34 @@ from torch import Tensor
 
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.likelihood import OTHER_OUTCOMES
-from instrument_app.learning.stopping import doubt_left
+from instrument_app.learning.stopping import MAX_SHOTS, doubt_left
 
 
 class Belief:
     def __init__(self, classifier: Classifier, classes: Sequence[str], doubt: float | None) -> None:
         """It is sure once no more than `doubt` is left; with None, never."""
         self._classifier, self._classes, self._doubt = classifier, tuple(classes), doubt
-        self._embedded = torch.zeros(0)
+        self._embedded: list[Tensor] = []
+        self._total: Tensor = torch.zeros(1)
         self._probabilities: Tensor = torch.zeros(0)
         self.is_sure = False
 
     def add(self, clicks: NDArray[np.bool_]) -> None:
         """One shot."""
         shot = self._classifier.embed(torch.from_numpy(clicks).reshape(1, -1))
-        self._embedded = torch.cat([self._embedded, shot])
-        self._probabilities = self._classifier.probabilities(self._embedded[None])[0]
+        self._embedded.append(shot)
+        self._total = self._total + shot
+        # Attention costs the square of the shots, and one among hundreds changes little.
+        shots = len(self._embedded)
+        if shots <= MAX_SHOTS or shots % MAX_SHOTS == 0 or not self._classifier.network:
+            self.judge()
+
+    def judge(self) -> None:
+        shots, embedded = len(self._embedded), partial(torch.stack, self._embedded, 1)
+        probabilities = self._classifier.probabilities(self._total / shots, shots, embedded)
+        self._probabilities = probabilities[0]
         if self._doubt is not None:
-            self.is_sure = (
-                doubt_left(self._probabilities, len(self._embedded)).item() <= self._doubt
-            )
+            self.is_sure = doubt_left(probabilities, shots).item() <= self._doubt
 
     @property
     def best_class(self) -> str | None:

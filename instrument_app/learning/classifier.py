@@ -1,6 +1,7 @@
 """Calibrated probabilities of each class, of an empty slot and of a stranger, after any shot."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -26,35 +27,33 @@ class Classifier:
         """… × pixels to … × numbers. It is done once for a shot, however often that is judged."""
         clicks = clicks.float()
         if self.network is None:
-            return self.embedding(clicks)
+            return self.embedding.of_shots(clicks)
         tokens = self.network.tokens(clicks.to(self.network.usual_clicks)).cpu()
-        return torch.cat([self.embedding(clicks), tokens], -1)
+        return torch.cat([self.embedding.of_shots(clicks), tokens], -1)
 
     @torch.no_grad()
     def class_logits(self, embedded: Tensor) -> Tensor:
         """sets × shots × numbers to sets × classes, supposing that the object is of some class."""
         if self.network is None:
-            return self._log_joint(embedded)[:, : -len(OTHER_OUTCOMES)]
-        tokens = embedded[..., self._directions :].to(self.network.usual_clicks)
+            return self._log_joint(embedded.mean(1), embedded.shape[1])[:, : -len(OTHER_OUTCOMES)]
+        tokens = embedded[..., self.embedding.shot_size :].to(self.network.usual_clicks)
         return self.network.decide(tokens).cpu()
 
     @torch.no_grad()
-    def probabilities(self, embedded: Tensor) -> Tensor:
-        """sets × outcomes: the classes, then OTHER_OUTCOMES."""
-        joint = self._log_joint(embedded)
-        logits = self.class_logits(embedded) if self.network else joint[:, : -len(OTHER_OUTCOMES)]
+    def probabilities(self, mean: Tensor, shots: int, embedded: Callable[[], Tensor]) -> Tensor:
+        """sets × outcomes: the classes, then OTHER_OUTCOMES.
+
+        The templates need only the mean embedded shot. A network asks for all of them.
+        """
+        joint = self._log_joint(mean, shots)
+        logits = self.class_logits(embedded()) if self.network else joint[:, : -len(OTHER_OUTCOMES)]
         others = joint.softmax(1)[:, -len(OTHER_OUTCOMES) :]
-        classes = (logits * sharpness(self.sharpening, embedded.shape[1])).softmax(1)
+        classes = (logits * sharpness(self.sharpening, shots)).softmax(1)
         return torch.cat([classes * (1 - others.sum(1, keepdim=True)).clamp(min=0), others], 1)
 
-    @property
-    def _directions(self) -> int:
-        return len(self.templates.axes)
-
-    def _log_joint(self, embedded: Tensor) -> Tensor:
-        return self.templates.log_joint(
-            embedded[..., : self._directions].mean(1), embedded.shape[1]
-        )
+    def _log_joint(self, mean: Tensor, shots: int) -> Tensor:
+        summary = self.embedding.summary(mean[:, : self.embedding.shot_size], shots)
+        return self.templates.log_joint(summary, shots)
 
 
 def sharpness(sharpening: tuple[float, float], shots: int) -> float:

@@ -1,6 +1,6 @@
 """A decoder that knows the noise: each object is a template, widened by its class's variety.
 
-The mean of n embedded shots of an object is Gaussian, with a covariance of 1/n plus that by which
+The summary of n shots of an object is Gaussian, with a covariance of 1/n plus that by which
 unseen objects differ from the templates.
 """
 
@@ -10,16 +10,22 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from instrument_app.learning.augmentation import POSES
 from instrument_app.learning.embedding import Examples
 
 # Outcomes after the classes, with their prior probabilities.
 OTHER_OUTCOMES = {"empty slot": 0.005, "none of the classes": 0.005}
 # How far an unseen object may lie from a template: shares of its own class's covariance, of the
 # average class's, and of that one spread evenly over all directions.
-OWN_VARIETY, SHARED_VARIETY, EVEN_VARIETY = 0.15, 0.1, 0.2
-STRANGER_VARIETY = 1.5  # of all known objects' covariance
+OWN_VARIETY, SHARED_VARIETY, EVEN_VARIETY = 0.1, 0.07, 0.15
+POSE_SHARPNESS = 2.0  # templates are compared as four shots would
+POSE_PRIOR_OBJECTS = 2  # a class starts with this many objects' worth of all classes' habits
+# Strangers are given this much room beyond the random blobs, so that an odd member of a class is
+# still nearer to its own.
+STRANGER_VARIETY = 0.35
 EMPTY_LIGHT_ERROR = 0.03
 IMPOSSIBLE = -1e9  # as a log prior
 
@@ -30,13 +36,15 @@ class Templates:
 
     axes: Tensor  # directions × (outcomes · directions)
     variances: Tensor  # outcomes × directions
+    lost_shots: Tensor  # directions: 1 for those of the covariances
     centres: Tensor  # outcomes × directions × templates, along those axes
     log_priors: Tensor  # outcomes × templates; IMPOSSIBLE pads the smaller classes
 
-    def log_joint(self, mean: Tensor, shots: int) -> Tensor:
-        """sets × outcomes: likelihood times prior, for the mean embedded shot of each set."""
-        along = (mean @ self.axes).unflatten(1, self.variances.shape).transpose(0, 1)
-        precisions = 1 / (self.variances + 1 / shots)
+    def log_joint(self, summary: Tensor, shots: int) -> Tensor:
+        """sets × outcomes: likelihood times prior, for the summaries of sets of so many shots."""
+        along = (summary @ self.axes).unflatten(1, self.variances.shape).transpose(0, 1)
+        counted = (shots - self.lost_shots).clamp(min=1e-6)
+        precisions = counted / (counted * self.variances + 1)
         weighted = along * precisions[:, None]
         offsets = torch.baddbmm(self.log_priors[:, None], precisions[:, None], self._half_squares)
         scores = torch.baddbmm(offsets, weighted, self.centres)
@@ -51,8 +59,7 @@ class Templates:
         return -self.centres.square() / 2
 
 
-def build_templates(examples: Examples, classes: int, turned_share: float = 0.0) -> Templates:
-    """`turned_share` is the prior probability that an object lies turned or mirrored."""
+def build_templates(examples: Examples, classes: int) -> Templates:
     objects, size = examples.objects, examples.objects.shape[1]
     members = [examples.labels == label for label in range(classes)]
     middles = torch.stack(
@@ -64,37 +71,65 @@ def build_templates(examples: Examples, classes: int, turned_share: float = 0.0)
     an_object = (1 - sum(OTHER_OUTCOMES.values())) / len(objects)
 
     mixtures: list[tuple[Tensor, Tensor, Tensor]] = []  # centres, their priors, covariance
-    for member, middle in zip(members, middles, strict=True):
+    for member, middle, shares in zip(
+        members, middles, _pose_shares(examples, members), strict=True
+    ):
         # Templates shrink inward by as much as they are widened, so the class keeps its size.
         upright = middle + math.sqrt(1 - OWN_VARIETY) * offsets[member]
-        turned = examples.turned[member].flatten(0, 1)
-        shares = [1 - turned_share] * len(upright)
-        shares += [turned_share / max(examples.turned.shape[1], 1)] * len(turned)
+        centres = torch.cat([upright[:, None], examples.posed[member]], 1).flatten(0, 1)
         misplaced = _covariance(examples.nudges[member].flatten(0, 1)) * examples.nudges.shape[1]
         covariance = OWN_VARIETY * _covariance(offsets[member]) + shared + misplaced
-        mixtures.append(
-            (torch.cat([upright, turned]), an_object * torch.tensor(shares), covariance)
-        )
+        mixtures.append((centres, an_object * shares.repeat(len(upright)), covariance))
 
     empty_prior, stranger_prior = OTHER_OUTCOMES.values()
     light = _covariance((examples.empty - examples.opaque)[None])
     mixtures.append(
         (examples.empty[None], torch.tensor([empty_prior]), EMPTY_LIGHT_ERROR**2 * light)
     )
-    known = torch.cat([objects, examples.turned.flatten(0, 1)])
-    overall = STRANGER_VARIETY * _covariance(known - known.mean(0))
-    strange = overall + overall.trace() / size * torch.eye(size) + light / 50
-    strangers = torch.stack([known.mean(0), examples.opaque])
+    stranger = examples.strangers.mean(0)
+    strange = _covariance(examples.strangers - stranger) + _covariance(objects - objects.mean(0))
+    strange += STRANGER_VARIETY * strange.trace() / size * torch.eye(size)
+    strangers = torch.stack([stranger, examples.opaque])
     mixtures.append((strangers, torch.full((2,), stranger_prior / 2), strange))
 
     points, priors, covariances = zip(*mixtures, strict=True)
-    variances, axes = torch.linalg.eigh(torch.stack(covariances))
+    # Means and covariances keep to their own axes, since their noise falls off differently.
+    first = size - examples.pair_directions
+    variances, axes = torch.zeros(len(points), size), torch.zeros(len(points), size, size)
+    for block in (slice(first), slice(first, size)):
+        found = torch.linalg.eigh(torch.stack(covariances)[:, block, block])
+        variances[:, block], axes[:, block, block] = found
     return Templates(
         axes.transpose(0, 1).flatten(1),
         variances.clamp(min=0),
+        (torch.arange(size) >= first).float(),
         (pad_sequence(list(points), batch_first=True) @ axes).mT.contiguous(),
         pad_sequence(list(priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
     )
+
+
+def _pose_shares(examples: Examples, members: list[Tensor]) -> Tensor:
+    """classes × (upright, then each pose): how likely an object of the class is to lie so.
+
+    Each object is explained by the others of its class, and the shares follow by EM.
+    """
+    if not examples.posed.shape[1]:
+        return torch.ones(len(members), 1)
+    sizes = torch.tensor([1, *map(len, POSES.values())])
+    kind_of = torch.eye(len(sizes)).repeat_interleave(sizes, 0) / sizes  # poses × kinds
+    fits = torch.ones(len(examples.labels), len(sizes))
+    for member in (member for member in members if member.sum() > 1):
+        points = examples.objects[member]
+        templates = torch.cat([points[:, None], examples.posed[member]], 1)
+        distances = torch.cdist(points, templates.flatten(0, 1)).unflatten(1, templates.shape[:2])
+        scores = -POSE_SHARPNESS * distances**2 + IMPOSSIBLE * torch.eye(len(points))[..., None]
+        fits[member] = scores.logsumexp(1).softmax(1) @ kind_of
+    belongs, shares = torch.stack(members).float(), torch.ones(len(members), len(sizes))
+    for _ in range(30):
+        owed = normalize(fits * shares[examples.labels], p=1)
+        overall = normalize(owed.sum(0) + 0.2, p=1, dim=0)
+        shares = normalize(belongs @ owed + POSE_PRIOR_OBJECTS * overall, p=1)
+    return shares @ kind_of.T
 
 
 def _covariance(offsets: Tensor) -> Tensor:

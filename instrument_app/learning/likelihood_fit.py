@@ -14,8 +14,6 @@ from instrument_app.learning.likelihood import build_templates
 from instrument_app.learning.stopping import MAX_SHOTS, Curve, Trial, calibrate, resampled_trial
 
 FOLDS = 5
-TURNED_SHARES = (0.001, 0.02, 0.1, 0.4)
-COMPARED_SHOTS = (8, 33)
 MOST_SETS_A_RUN = 4
 
 
@@ -26,10 +24,13 @@ def corrected(
 
     `expected` is where the model puts those objects, and `shots` holds each one's clicks.
     """
-    measured = [embedding(clicks.float()) for clicks in shots]
-    count = sum(map(len, measured))
-    noise = sum(len(part) * part.var(0).mean().item() for part in measured) / count
-    gaps = torch.stack([part.mean(0) for part in measured]) - expected
+    measured = [embedding.of_shots(clicks.float()) for clicks in shots]
+    count, of_means = sum(map(len, measured)), slice(embedding.mean_weights.shape[1])
+    noise = sum(len(part) * part[:, of_means].var(0).mean().item() for part in measured) / count
+    gaps = (
+        torch.cat([embedding.summary(part.mean(0)[None], len(part)) for part in measured])
+        - expected
+    )
     shared, shared_noise = (
         gaps.mean(0),
         gaps.var(0).sum() / len(gaps) if len(gaps) > 1 else math.inf,
@@ -39,14 +40,14 @@ def corrected(
     scale = noise**-0.5
     moved = {
         name: (getattr(examples, name) + shift) * scale
-        for name in ("objects", "turned", "empty", "opaque")
+        for name in ("objects", "posed", "empty", "opaque", "strangers")
     }
     findings = {
         "noise_ratio": noise,
         "prediction_chi2": gaps.square().mean().item() * count / len(gaps),
     }
     return (
-        replace(embedding, weights=embedding.weights * scale),
+        embedding.scaled(scale),
         replace(examples, nudges=examples.nudges * scale, **moved),
         findings,
     )
@@ -67,47 +68,26 @@ def fit_likelihood(
     """
     runs_each = math.ceil(runs / (len(examples.labels) + len(labels)))
     by_class = examples.labels.argsort(stable=True)
-    folds = []
+    trials = []
     for fold in range(min(FOLDS, len(by_class))):
         held = torch.zeros(len(by_class), dtype=torch.bool).index_fill(
             0, by_class[fold::FOLDS], True
         )
         points = examples.objects[held].repeat_interleave(runs_each, 0)[:, None]
         noise = rng.standard_normal((len(points), MAX_SHOTS, points.shape[2]), np.float32)
-        folds.append(
-            (
-                examples.of(~held),
-                points + torch.from_numpy(noise),
-                examples.labels[held].repeat_interleave(runs_each),
-            )
-        )
+        without = Classifier(embedding.of_summaries(), build_templates(examples.of(~held), classes))
+        truth = examples.labels[held].repeat_interleave(runs_each)
+        trials.append(Trial(without, points + torch.from_numpy(noise), truth))
 
-    def trials_with(turned_share: float) -> list[Trial]:
-        return [
-            Trial(
-                Classifier(embedding, build_templates(known, classes, turned_share)),
-                embedded,
-                truth,
-            )
-            for known, embedded, truth in folds
-        ]
-
-    tried = {share: trials_with(share) for share in TURNED_SHARES}
-    turned_share = min(
-        tried,
-        key=lambda share: sum(
-            expected_errors(t, n).sum() for t in tried[share] for n in COMPARED_SHOTS
-        ),
-    )
-    classifier = Classifier(embedding, build_templates(examples, classes, turned_share))
+    classifier = Classifier(embedding, build_templates(examples, classes))
     measured = [resampled_trial(classifier, shots, labels, runs_each, rng)] if labels else []
-    sharpening, curve = calibrate(tried[turned_share] + measured)
+    sharpening, curve = calibrate(trials + measured)
     return replace(classifier, sharpening=sharpening), curve
 
 
 def expected_errors(trial: Trial, shots: int) -> Tensor:
     """Each run's squared error of probability (Brier), over its first few sets of this size."""
-    used = min(MAX_SHOTS // shots, MOST_SETS_A_RUN) * shots
+    used = min(trial.embedded.shape[1] // shots, MOST_SETS_A_RUN) * shots
     sets = trial.embedded[:, :used].reshape(-1, shots, trial.embedded.shape[2])
     chances = trial.classifier.class_logits(sets).softmax(1).unflatten(0, (len(trial.labels), -1))
     truth = torch.eye(chances.shape[2])[trial.labels, None]

@@ -101,7 +101,7 @@ class MomentShaping:
         detection, relative_yield = self.pattern.light(self._photons)
         usual = self._transmissions if self._with_pairs else None
         moments = MomentModel(detection, self._background, usual)(self._transmissions)
-        expected = Features.around(moments).expected(moments)
+        expected = torch.cat(Features.around(moments).expected(moments), 1)
         products = expected @ expected.T
         sizes = products.diagonal()
         return sizes[:, None] + sizes - 2 * products, relative_yield

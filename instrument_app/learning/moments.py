@@ -1,5 +1,6 @@
 """What a shot can tell: each object's click means and covariances, in units of the shot's noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -22,6 +23,11 @@ class Moments:
         return cls(means, torch.zeros(2, 0, dtype=torch.long), means[:, :0])
 
 
+def uncorrelated_model(photons: Tensor, background: Tensor) -> Callable[[Tensor], Moments]:
+    """Moments of any transmission under a mean field, leaving out whatever pairs it has."""
+    return lambda images: Moments.uncorrelated(click_means(images * photons, background).flatten(1))
+
+
 class MomentModel:
     """Exact, differentiable moments of any transmission under one light."""
 
@@ -31,30 +37,31 @@ class MomentModel:
         self._pairs, self._rates = torch.zeros(2, 0, dtype=torch.long), torch.zeros(0)
         if usual is not None:
             rates, flat = detection.pair_rates(), usual.flatten(1)
-            passed = (rates.detach() * (flat.T @ flat)).triu(1).flatten()
+            pairs = torch.triu_indices(len(rates), len(rates), 1)
+            passed = (rates.detach() * (flat.T @ flat))[pairs[0], pairs[1]]
             best = passed.topk(PAIRS_A_PIXEL * len(rates), sorted=False).indices.sort().values
-            self._pairs = torch.stack([best // len(rates), best % len(rates)])
-            self._rates = rates.flatten()[best]
+            self._pairs = pairs[:, best[passed[best] > 0]]
+            self._rates = rates[self._pairs[0], self._pairs[1]]
 
     def __call__(self, transmissions: Tensor) -> Moments:
         means = click_means(self._detection.arrivals(transmissions), self._background).flatten(1)
-        passed = self._rates * centred_products(transmissions.flatten(1), self._pairs)
-        both_silent = centred_products(1 - means, self._pairs)
+        passed = self._rates * pair_products(transmissions.flatten(1), self._pairs)
+        both_silent = pair_products(1 - means, self._pairs)
         return Moments(means, self._pairs, both_silent * torch.expm1(passed))
 
 
 @dataclass(frozen=True)
 class Features:
-    """A shot's clicks and its coincidences, made uncorrelated and of unit variance.
+    """The mean clicks of some shots and their covariances, made uncorrelated and of unit variance.
 
-    A pair's coincidence partly repeats what its two clicks already say. Each is therefore centred
-    on the values that leave only the new part, which is all that photon pairs add.
+    A pair's covariance partly repeats what its two means already say. That part is taken out, and
+    what is left is all that photon pairs add.
     """
 
     usual: Tensor  # pixels
     root: Tensor  # Cholesky factor of the clicks' covariance
     pairs: Tensor
-    centres: Tensor  # 2 × pairs
+    slopes: Tensor  # 2 × pairs: of a covariance's noise on that of each of its means
     spreads: Tensor  # pairs
 
     @classmethod
@@ -67,30 +74,20 @@ class Features:
         root = torch.linalg.cholesky(lower + lower.tril(-1).T)
 
         own, skews = variances[pairs], (1 - 2 * usual[pairs])
-        overlap = skews * shared  # the covariance of the coincidence with each of its clicks
+        overlap = skews * shared
         slopes = (overlap * own.flip(0) - overlap.flip(0) * shared) / (own.prod(0) - shared**2)
         left = own[0] * own[1] + (skews[0] * skews[1] - shared) * shared - (slopes * overlap).sum(0)
-        return cls(usual, root, pairs, usual[pairs] + slopes.flip(0), left.clamp(min=1e-8).sqrt())
+        return cls(usual, root, pairs, slopes, left.clamp(min=1e-8).sqrt())
 
-    def expected(self, moments: Moments) -> Tensor:
-        """objects × features. Distances between rows are what one shot tells objects apart by."""
-        clicks = torch.linalg.solve_triangular(
-            self.root, (moments.means - self.usual).T, upper=False
-        )
-        coincidences = moments.covariances + centred_products(
-            moments.means, self.pairs, self.centres
-        )
-        return torch.cat([clicks.T, coincidences / self.spreads], 1)
-
-    def raw_weights(self, directions: Tensor) -> Tensor:
-        """Directions among the features, as weights on (clicks − usual, centred products)."""
-        on_clicks, on_pairs = directions.split([len(self.usual), len(self.spreads)])
-        on_clicks = torch.linalg.solve_triangular(self.root.T, on_clicks, upper=True)
-        return torch.cat([on_clicks, on_pairs / self.spreads[:, None]])
+    def expected(self, moments: Moments) -> tuple[Tensor, Tensor]:
+        """objects × pixels and objects × pairs, whose distances are what one shot tells apart."""
+        offsets = moments.means - self.usual
+        clicks = torch.linalg.solve_triangular(self.root, offsets.T, upper=False).T
+        first, second = (offsets.index_select(1, pixels) for pixels in self.pairs)
+        repeated = self.slopes[0] * first + self.slopes[1] * second
+        return clicks, (moments.covariances - repeated) / self.spreads
 
 
-def centred_products(
-    clicks: Tensor, pairs: Tensor, centres: Tensor | tuple[int, int] = (0, 0)
-) -> Tensor:
-    first, second = (clicks.index_select(-1, pixels) for pixels in pairs)
-    return (first - centres[0]) * (second - centres[1])
+def pair_products(values: Tensor, pairs: Tensor) -> Tensor:
+    """… × pixels to … × pairs."""
+    return values.index_select(-1, pairs[0]) * values.index_select(-1, pairs[1])

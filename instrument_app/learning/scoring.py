@@ -9,19 +9,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from instrument_app.learning.classifier import Classifier
-from instrument_app.learning.likelihood import OTHER_OUTCOMES
-from instrument_app.learning.stopping import MAX_SHOTS, Curve, Trial, stopping_outcomes
+from instrument_app.learning.stopping import DOUBTS, MAX_SHOTS, Curve, Trial, stopping_outcomes
 
 SHOT_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 70, 100)
 CONFUSION_SHOTS = 10
 MOST_SETS_A_VISIT = 100
-RUN_STARTS_APART = 50  # few runs last longer than this, so they are nearly independent
-RUNS_AT_ONCE = 400
+# Runs that stop early are short, so many fit in a visit. Only every tenth is followed to the end.
+RUN_STARTS_APART = 10
+LAX_DOUBTS = int((DOUBTS > 0.015).sum())
+RUNS_AT_ONCE = 500
+EMPTY_RUN_SHOTS = 20
 RESAMPLES = 2000
-
-_Stops = tuple[
-    NDArray[np.int64], ...
-]  # each run's object, and its outcomes and shots for each doubt
 
 
 def in_sets(shots: Tensor, size: int) -> Tensor:
@@ -34,8 +32,11 @@ class Scores:
         self._classifier, self.labels = classifier, np.array(labels)
         # How often each object was given each class: objects × SHOT_COUNTS × classes.
         self.votes = np.zeros((len(labels), len(SHOT_COUNTS), classes), np.int64)
-        self._waiting: list[tuple[int, Tensor]] = []
-        self._stops: list[_Stops] = []
+        # Runs still to be followed: to the end, or through the lax doubts alone.
+        self._waiting: dict[int, list[tuple[int, Tensor]]] = {len(DOUBTS): [], LAX_DOUBTS: []}
+        # Runs, right answers, shots taken and answers of no class: each objects × DOUBTS.
+        self._stops = np.zeros((4, len(labels), len(DOUBTS)))
+        self._empty_runs: list[Tensor] = []
 
     def add(self, index: int, clicks: NDArray[np.bool_]) -> None:
         """Score the shots of one visit to one object."""
@@ -46,9 +47,14 @@ class Scores:
             ).argmax(1)
             self.votes[index, column] += np.bincount(guesses, minlength=self.votes.shape[2])
         for start in range(0, len(embedded), RUN_STARTS_APART):
-            self._waiting.append((index, embedded[(start + np.arange(MAX_SHOTS)) % len(embedded)]))
-        if len(self._waiting) >= RUNS_AT_ONCE:
+            run = embedded[(start + np.arange(MAX_SHOTS)) % len(embedded)]
+            self._waiting[LAX_DOUBTS if start % MAX_SHOTS else len(DOUBTS)].append((index, run))
+        if len(self._waiting[LAX_DOUBTS]) >= RUNS_AT_ONCE:
             self._stop_waiting_runs()
+
+    def add_empty(self, clicks: NDArray[np.bool_]) -> None:
+        embedded = self._classifier.embed(torch.from_numpy(clicks).flatten(1))
+        self._empty_runs.append(in_sets(embedded, EMPTY_RUN_SHOTS))
 
     def summary(self, rule: Curve, wanted_accuracy: float) -> dict[str, Any]:
         """`rule` is the stopping curve from validation."""
@@ -63,41 +69,53 @@ class Scores:
             "accuracy": _by_shots(accuracy),
             "accuracy_interval": _by_shots(_interval(by_object)),
             "balanced_accuracy": _by_shots(balanced.mean(axis=0)),
+            "majority_class_accuracy": float(tested.max() / tested.sum()),
             "shots_to_90": shots_to_reach(0.9, SHOT_COUNTS, accuracy),
             "confusion": (confusion / np.maximum(tested, 1)[:, None]).tolist(),
         } | self._stopping_summary(rule, wanted_accuracy)
 
     def _stopping_summary(self, rule: Curve, wanted_accuracy: float) -> dict[str, Any]:
         self._stop_waiting_runs()
-        objects, outcomes, taken = (np.concatenate(part) for part in zip(*self._stops, strict=True))
-        right = outcomes == self.labels[objects, None]
+        right, taken, no_class = self._stops[1:] / self._stops[0]
         accuracy, mean_shots = right.mean(axis=0), taken.mean(axis=0)
         index = rule.index_for(wanted_accuracy)
-        chosen = -1 if index is None else index
-        by_object = np.bincount(objects, right[:, chosen]) / np.bincount(objects)
-        others = np.bincount(
-            outcomes[:, chosen], minlength=self.votes.shape[2] + len(OTHER_OUTCOMES)
-        )
+        chosen = len(DOUBTS) - 1 if index is None else index
+        empty_found = None
+        if self._empty_runs:
+            trial = Trial(self._classifier, torch.cat(self._empty_runs), torch.zeros(0))
+            outcomes, _ = stopping_outcomes(trial, DOUBTS[chosen : chosen + 1])
+            empty_found = float(np.mean(outcomes == self.votes.shape[2]))
         return {
             "mean_shots_to_90": shots_to_reach(0.9, mean_shots, accuracy),
             "early_stopping": {
                 "wanted_accuracy": wanted_accuracy,
                 "reached_on_validation": index is not None,
                 "accuracy": float(accuracy[chosen]),
-                "accuracy_interval": _interval(by_object).tolist(),
+                "accuracy_interval": _interval(right[:, chosen]).tolist(),
                 "mean_shots": float(mean_shots[chosen]),
-                "called_no_class": float(others[self.votes.shape[2] :].sum() / len(objects)),
+                "mean_shots_interval": _interval(taken[:, chosen]).tolist(),
+                "called_no_class": float(no_class[:, chosen].mean()),
+                "empty_slot_found": empty_found,
                 "curve": {"accuracy": accuracy.tolist(), "mean_shots": mean_shots.tolist()},
             },
         }
 
     def _stop_waiting_runs(self) -> None:
-        if self._waiting:
-            objects = np.array([index for index, _ in self._waiting])
-            runs = torch.stack([run for _, run in self._waiting])
-            trial = Trial(self._classifier, runs, torch.from_numpy(self.labels[objects]))
-            self._stops.append((objects, *stopping_outcomes(trial)))
-            self._waiting.clear()
+        for doubts, waiting in self._waiting.items():
+            if waiting:
+                objects = np.array([index for index, _ in waiting])
+                labels, runs = self.labels[objects], torch.stack([run for _, run in waiting])
+                trial = Trial(self._classifier, runs, torch.from_numpy(labels))
+                outcomes, taken = stopping_outcomes(trial, DOUBTS[:doubts])
+                tallies = (
+                    taken > 0,
+                    outcomes == labels[:, None],
+                    taken,
+                    outcomes >= self.votes.shape[2],
+                )
+                for total, tally in zip(self._stops, tallies, strict=True):
+                    np.add.at(total[:, :doubts], objects, tally)
+                waiting.clear()
 
 
 def shots_to_reach(

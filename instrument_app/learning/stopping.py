@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,12 +12,17 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from instrument_app.learning.classifier import Classifier, sharpness
+from instrument_app.learning.likelihood import OTHER_OUTCOMES
 
 MAX_SHOTS = 100
 DOUBTS = np.geomspace(1, 5e-4, 34)
 # An object that is still unclear after many shots will stay so, and is given up on sooner.
 PATIENCE_POWER = 0.7
 CALIBRATED_SHOTS = (1, 2, 4, 8, 16, 32)
+# The likelihood ratio that a class needs over each of OTHER_OUTCOMES. By Wald's bound, an empty
+# slot is then given a class at most once in that many measurements.
+EVIDENCE_NEEDED = (30.0, 3.0)
+_RULED_OUT_BY = torch.tensor(EVIDENCE_NEEDED) / torch.tensor(list(OTHER_OUTCOMES.values()))
 STRAY_LABELS = 0.002  # keeps one hopeless object from flattening every probability
 
 
@@ -25,7 +31,7 @@ class Trial:
     """Runs of shots of objects that a classifier has not seen."""
 
     classifier: Classifier
-    embedded: Tensor  # runs × MAX_SHOTS × numbers
+    embedded: Tensor  # runs × at most MAX_SHOTS × numbers
     labels: Tensor
 
 
@@ -42,22 +48,34 @@ class Curve:
 
 
 def doubt_left(probabilities: Tensor, shots: int) -> Tensor:
-    """Stop when this is at most the rule's doubt."""
-    return (1 - probabilities.amax(-1)) / math.pow(min(shots, MAX_SHOTS), PATIENCE_POWER)
+    """sets × outcomes to sets. Stop when this is at most the rule's doubt."""
+    classes, others = probabilities.tensor_split([-len(OTHER_OUTCOMES)], 1)
+    best_class, best_other = classes.amax(1), others.amax(1)
+    doubt = (1 - torch.maximum(best_class, best_other)) / math.pow(
+        min(shots, MAX_SHOTS), PATIENCE_POWER
+    )
+    # Small priors alone must not rule out an empty slot or a stranger: the shots have to.
+    is_early = (best_class > best_other) & (others @ _RULED_OUT_BY > classes.sum(1))
+    return doubt.masked_fill(is_early, math.inf)
 
 
-def stopping_outcomes(trial: Trial) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each run and each of DOUBTS, the outcome given and the shots taken."""
-    doubts, runs = torch.tensor(DOUBTS), len(trial.labels)
-    outcomes, taken = torch.zeros(2, runs, len(DOUBTS), dtype=torch.long)
-    going = torch.arange(runs)
-    for shots in range(1, MAX_SHOTS + 1):
-        probabilities = trial.classifier.probabilities(trial.embedded[going, :shots])
-        ends = (doubt_left(probabilities, shots)[:, None] <= doubts) | (shots == MAX_SHOTS)
+def stopping_outcomes(
+    trial: Trial, doubts: NDArray[np.float64] = DOUBTS
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each run and each doubt, the outcome given and the shots taken."""
+    limits, (runs, length) = torch.tensor(doubts), trial.embedded.shape[:2]
+    outcomes, taken = torch.zeros(2, runs, len(doubts), dtype=torch.long)
+    going, totals = torch.arange(runs), torch.zeros_like(trial.embedded[:, 0])
+    for shots in range(1, length + 1):
+        totals += trial.embedded[going, shots - 1]
+        so_far = partial(trial.embedded[:, :shots].index_select, 0, going)
+        probabilities = trial.classifier.probabilities(totals / shots, shots, so_far)
+        ends = (doubt_left(probabilities, shots)[:, None] <= limits) | (shots == length)
         ends &= taken[going] == 0
         outcomes[going] += ends * probabilities.argmax(1, keepdim=True)
         taken[going] += ends * shots
-        going = going[taken[going, -1] == 0]
+        goes_on = taken[going, -1] == 0
+        going, totals = going[goes_on], totals[goes_on]
         if not len(going):
             break
     return outcomes.numpy(), taken.numpy()
@@ -71,6 +89,7 @@ def calibrate(trials: Sequence[Trial]) -> tuple[tuple[float, float], Curve]:
             [t.classifier.class_logits(t.embedded[:, :shots]) for t in trials]
         ).double()
         for shots in CALIBRATED_SHOTS
+        if all(shots <= trial.embedded.shape[1] for trial in trials)
     }
 
     def surprise(sharpening: NDArray[np.float64]) -> float:
@@ -101,6 +120,6 @@ def resampled_trial(
     """From each object's measured shots (shots × pixels), drawn in many orders."""
     runs = []
     for embedded in map(classifier.embed, shots):
-        orders = [np.resize(rng.permutation(len(embedded)), MAX_SHOTS) for _ in range(runs_each)]
+        orders = [rng.permutation(len(embedded))[:MAX_SHOTS] for _ in range(runs_each)]
         runs.append(embedded[np.array(orders)])
     return Trial(classifier, torch.cat(runs), torch.tensor(labels).repeat_interleave(runs_each))

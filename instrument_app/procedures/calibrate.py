@@ -10,6 +10,7 @@ from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.steps import (
     STEPS,
     Calibrator,
+    cost_of,
     sources_of,
     with_prerequisites,
 )
@@ -26,7 +27,6 @@ def calibrate(context: Context, parameters: CalibrateParameters) -> dict[str, An
         filter(calibrator.is_possible, STEPS)
     )
     finished = load_calibrations(context.run.calibrations_folder)  # before an interruption
-    before = context.bench.cost
     calibrated = _ensure(context, steps, anew=[step for step in steps if step not in finished])
     return {
         "steps": {
@@ -39,7 +39,7 @@ def calibrate(context: Context, parameters: CalibrateParameters) -> dict[str, An
             }
             for name, calibration in calibrated.calibrations.items()
         },
-        **(context.bench.cost - before).as_result(),
+        **(preparation_cost(context.run) + cost_of(calibrated.calibrations, steps)).as_result(),
     }
 
 

@@ -37,9 +37,10 @@ def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]
 
     stream = context.run.frames("classify")
     with fresh_stage(calibrated, stream, "classify", parameters.seed, Cost(), True) as stage:
+        context.bench.place(EMPTY_SLOT)  # the object gets no light but that of its shots
         trained.light.shine()
         trained.light.follow_drift(0)
-        context.bench.darken()  # the object gets no light before its first shot
+        context.bench.darken()
         context.bench.place(slot)
         trained.light.shine_again()
         with closing(
@@ -52,6 +53,7 @@ def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]
                 context.monitor.publish("belief", **belief.state())
                 if belief.is_sure:
                     break
+    belief.judge()
     state = belief.state()
     return {
         "condition": name,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivers.changer import EMPTY_SLOT
-from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
+from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics, SumImage
 from instrument_app.analysis.light import total_photons
 from instrument_app.analysis.pairs import find_pair_peak
 from instrument_app.bench.acquisition import BATCH_BYTES
@@ -29,6 +29,7 @@ from instrument_app.storage.frames import FrameWriter
 
 PUBLISH_EVERY_S = 0.5
 CORNER_PIXELS = 3
+MIRROR_TOLERANCE_BINS = 0.1
 
 
 def steps_for_count(parameters: CountParameters) -> list[str]:
@@ -83,6 +84,8 @@ class _Counter:
         self._light = self._levels = None
         if parameters.power_mw is None:
             self._light = LightBudget(calibrated, parameters.source, parameters.clicks)
+            if advice := self._light.advice:
+                context.monitor.note(advice)
             if saved:
                 self._light.drift = Drift(**saved["drift"])
         if parameters.source == "spdc" and parameters.power_mw != 0:
@@ -124,10 +127,9 @@ def _summarise(
         "sums": sums.values,
         "sum_errors": sums.errors,
     }
-    mirrored_pairs = sums.values[region.rows - 1, region.columns - 1]
     if mean.size <= MAX_COVARIANCE_PIXELS:
         arrays |= {"covariance": statistics.covariance(), "pair_rates": statistics.pair_rates()}
-        mirrored_pairs = np.trace(arrays["pair_rates"][::-1]) / 2
+    mirrored_pairs, mirrored_error = _mirrored_pairs(calibrated, sums, arrays.get("pair_rates"))
 
     edge, start = np.r_[:CORNER_PIXELS, -CORNER_PIXELS:0], (region.rows - CORNER_PIXELS) // 2
     middle = slice(start, start + CORNER_PIXELS)
@@ -144,8 +146,9 @@ def _summarise(
         "total_variance": statistics.total_variance,
         "centre_click_probability": float(mean[middle, middle].mean()),
         "corner_click_probability": float(mean[np.ix_(edge, edge)].mean()),
-        "mirrored_pairs_per_shot": float(mirrored_pairs),
-        "mirrored_pairs_per_shot_error": float(sums.errors[region.rows - 1, region.columns - 1]),
+        "pairs_per_shot": peak and peak.total,
+        "mirrored_pairs_per_shot": mirrored_pairs,
+        "mirrored_pairs_per_shot_error": mirrored_error,
         "pair_peak": peak and asdict(peak),
         "power_mw": float(np.average(blocks["power_mw"], weights=blocks["shots"])),
         "region": asdict(region),
@@ -153,3 +156,20 @@ def _summarise(
     }
     write_arrays(context.run.metrics_path("count"), result, arrays)
     return result
+
+
+def _mirrored_pairs(
+    calibrated: CalibratedBench, sums: SumImage, pair_rates: NDArray[np.float64] | None
+) -> tuple[float | None, float | None]:
+    """Pairs in pixels that mirror each other through the axis, if the axis lies so that some do."""
+    region, aligned = calibrated.region, calibrated.calibrations["alignment"].values
+    exact = 2 * np.array([aligned["axis_row"] - region.top, aligned["axis_column"] - region.left])
+    row, column = np.rint(exact).astype(int)
+    if np.abs(exact - (row, column)).max() > MIRROR_TOLERANCE_BINS:
+        return None, None
+    pairs = sums.values[row, column]
+    if pair_rates is not None:  # unlike the sum image, this keeps the neighbours along a row
+        rows, columns = np.indices(region.shape).reshape(2, -1)
+        mirrored = (rows[:, None] + rows == row) & (columns[:, None] + columns == column)
+        pairs = pair_rates[mirrored].sum() / 2
+    return float(pairs), float(sums.errors[row, column])

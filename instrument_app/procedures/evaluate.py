@@ -25,7 +25,7 @@ from instrument_app.storage.files import Arrays, write_arrays
 from instrument_app.storage.run import Run
 
 MOST_SHOTS_A_VISIT = 500  # so that each object lands several times
-EMPTY_SHOTS_A_PASS = 500
+EMPTY_SHOTS = 4000  # they measure the light that the test really had
 SAMPLE_SHOTS = 3
 
 
@@ -35,6 +35,7 @@ class Test:
     accuracy: float  # wanted of early stopping
     seed: int
     keep_raw: bool
+    is_repeat: bool = False  # a simulated test must then not replay the first one's noise
 
 
 def evaluate(context: Context, parameters: EvaluateParameters) -> dict[str, Any]:
@@ -44,10 +45,13 @@ def evaluate(context: Context, parameters: EvaluateParameters) -> dict[str, Any]
     steps = [step for condition in conditions.values() for step in steps_to_shine(condition)]
     calibrated = calibrated_as_in(context, source, steps)
     seed = source.record["parameters"]["seed"] if parameters.seed is None else parameters.seed
-    test = Test(parameters.test_shots, parameters.accuracy, seed, parameters.save_raw)
     summaries = {}
     for name in conditions:
         trained = load_trained(source, name, calibrated, parameters.device)
+        is_repeat = source.metrics_path(f"{name}-test").exists()
+        test = Test(
+            parameters.test_shots, parameters.accuracy, seed, parameters.save_raw, is_repeat
+        )
         tested = measure_accuracy(context, calibrated, trained, test)
         summaries[name] = trained.training["summary"] | tested
     return {"task": task.name, "classes": list(task.classes), "conditions": summaries}
@@ -81,7 +85,7 @@ def _test(
         fresh_stage(
             calibrated,
             context.run.frames(stream_name),
-            stream_name,
+            stream_name + "/again" * test.is_repeat,
             test.seed,
             Cost(),
             test.keep_raw,
@@ -95,12 +99,14 @@ def _test(
                 scores.add(index, clicks)
                 samples[index] = clicks[:SAMPLE_SHOTS]
                 advance(1)
-            empty_mean += stage.visit(EMPTY_SLOT, EMPTY_SHOTS_A_PASS, light).mean(axis=0) / passes
+            clicks = stage.visit(EMPTY_SLOT, math.ceil(EMPTY_SHOTS / passes), light)
+            scores.add_empty(clicks)
+            empty_mean += clicks.mean(axis=0) / passes
         cost = stage.cost
 
     background = calibrated.background(region)
     summary = scores.summary(trained.rule, test.accuracy) | {
-        "photons_per_shot": total_photons(empty_mean, background, passes * EMPTY_SHOTS_A_PASS)[0],
+        "photons_per_shot": total_photons(empty_mean, background, EMPTY_SHOTS)[0],
         "clicks_per_shot": float(empty_mean.sum()),
         "power_mw": light.power_mw,
         "test_objects": len(objects),

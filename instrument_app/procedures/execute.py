@@ -43,7 +43,7 @@ def execute(
     Publishes `run`, with the `run`, as soon as its folder exists.
     """
     if job.resumes and (result := job.resumes.result):
-        return result
+        return result | _paths(job.resumes)
     is_attended = bench.attended if bench else ask_operator is not None
     if not is_attended and (devices := job.prompting_devices()):
         raise InputError(
@@ -58,9 +58,11 @@ def execute(
             )
         if job.task:
             bench.mount({item.slot: item.image for item in job.task.objects})
-        record = job.resumes or _create_run(job, bench)
+        record = _reopen(job.resumes, job, bench) if job.resumes else _create_run(job, bench)
         monitor.publish("run", run=record)
         with _saying_how_to_resume(record), record.writing():
+            if job.resumes and not record.record.get("calibrated"):  # no frame depends on it yet
+                record.update(config=job.config.model_dump(mode="json"))
             result = _perform(job, Context(bench, record, monitor, job.task))
             write_report(record, result)
             record.update(result=result)
@@ -89,8 +91,11 @@ def _perform(job: Job, context: Context) -> dict[str, Any]:
         raise
     if failures := bench.make_safe():
         raise BenchError(f"{NOT_SAFE} {failures[0]}")
-    paths = {"run": str(record.folder), "report": str(record.report_path)}
-    return {"simulated": bench.simulated, **findings, **paths}
+    return {"simulated": bench.simulated, **findings, **_paths(record)}
+
+
+def _paths(record: Run) -> dict[str, str]:
+    return {"run": str(record.folder), "report": str(record.report_path)}
 
 
 def run_details(bench: Bench, parameters: Table, config: BenchConfig) -> dict[str, Any]:
@@ -104,8 +109,21 @@ def run_details(bench: Bench, parameters: Table, config: BenchConfig) -> dict[st
 
 
 def _create_run(job: Job, bench: Bench) -> Run:
-    details = run_details(bench, job.parameters, job.config)
+    details = run_details(bench, job.parameters, job.config) | {"config_file": job.config_file}
     return Run.create(job.parameters.out, job.command, details, job.task)
+
+
+def _reopen(record: Run, job: Job, bench: Bench) -> Run:
+    """A run's frames all come from the devices that its record names."""
+    then, today = record.record, run_details(bench, job.parameters, job.config)
+    for name, device in then["devices"].items():
+        present = today["devices"].get(name, {})
+        if any(device[key] != present.get(key) for key in ("model", "serial", "simulated")):
+            raise InputError(
+                f"{record.folder} was begun with another {name}: {device['model']}, serial "
+                f"{device['serial']}. Resume it on that bench, or start a new run."
+            )
+    return record
 
 
 def _tell_about_task(job: Job, monitor: Monitor) -> None:

@@ -1,7 +1,7 @@
 """A job is a procedure with all its inputs checked, before any device is touched."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -57,6 +57,7 @@ class Job:
     steps: list[str]  # the calibrations that it needs
     estimate: Estimate
     resumes: Run | None = None
+    config_file: Path | None = None
 
     @property
     def command(self) -> str:
@@ -74,14 +75,16 @@ def new_job(parameters: BenchParameters, bench: p.BenchChoice | BenchConfig) -> 
         source = Run(parameters.run)
         trained_conditions(source)
         parameters = parameters.model_copy(update={"run": source.folder.resolve()})
-        config = _config(bench, _stored_config(source), 0)
+        config = _config_of(source, bench)
         task = source.task()
     else:
-        config = _config(bench, None, parameters.seed)
+        config = bench if isinstance(bench, BenchConfig) else bench.resolve(parameters.seed)
         task = _task(parameters, config)
     job = _checked(parameters, config, task)
     check_disk(parameters.out, job.estimate.disk_bytes)
-    return job
+    if isinstance(bench, BenchConfig) or config.all_simulated:
+        return job
+    return replace(job, config_file=(bench.config or p.DEFAULT_CONFIG).absolute())
 
 
 def resumed_job(folder: Path | str, bench: p.BenchChoice | BenchConfig) -> Job:
@@ -90,17 +93,17 @@ def resumed_job(folder: Path | str, bench: p.BenchChoice | BenchConfig) -> Job:
     if record["command"] not in COMMANDS:
         raise InputError(f"`photoncat {record['command']}` cannot be resumed. Run it again.")
     parameters = COMMANDS[record["command"]].model_validate(record["parameters"])
-    return _checked(parameters, _config(bench, _stored_config(run), 0), run.task(), run)
+    return _checked(parameters, _config_of(run, bench), run.task(), run)
 
 
-def _stored_config(run: Run) -> BenchConfig:
-    return BenchConfig.model_validate(run.record["config"])
-
-
-def _config(
-    bench: p.BenchChoice | BenchConfig, stored: BenchConfig | None, seed: int
-) -> BenchConfig:
-    return bench if isinstance(bench, BenchConfig) else bench.resolve(seed, stored)
+def _config_of(run: Run, bench: p.BenchChoice | BenchConfig) -> BenchConfig:
+    """A real bench comes from its file as that is today, since a ceiling may have been lowered."""
+    if isinstance(bench, BenchConfig):
+        return bench
+    record = run.record
+    if bench.config is None and (file := record.get("config_file")) and Path(file).is_file():
+        bench = bench.model_copy(update={"config": Path(file)})
+    return bench.resolve(stored=BenchConfig.model_validate(record["config"]))
 
 
 def _task(
@@ -229,5 +232,5 @@ def _check_clicks(clicks: float, config: BenchConfig) -> None:
 def _check_device(device: str) -> None:
     if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise InputError(
-            f"torch finds no {device} here. Use --device cpu, or install torch with CUDA."
+            f"torch finds no {device} here. Install torch with CUDA, or start with --device cpu."
         )

@@ -49,6 +49,15 @@ class LightBudget:
         self.power_mw = self._needed_mw()
 
     @property
+    def advice(self) -> str | None:
+        if self.power_mw * CEILING_HEADROOM <= self._ceiling_mw:
+            return None
+        return (
+            f"This light takes {self.power_mw:.3g} of {self._ceiling_mw:g} mW. If the source "
+            "fades, the run will stop at the ceiling."
+        )
+
+    @property
     def least_yield(self) -> float:
         """A pattern that gives less light a milliwatt, relative to the untrained one, is barred."""
         return min(CEILING_HEADROOM * self.photons / (self._photons_per_mw * self._ceiling_mw), 1.0)
@@ -107,6 +116,7 @@ class LightBudget:
         if power_mw > (1 + TOLERATED_SHORTFALL) * self._ceiling_mw:
             raise BenchError(
                 f"{self.photons:.0f} photons a shot of {self.source} light need {power_mw:.3g} mW, "
-                f"above the ceiling of {self._ceiling_mw:g} mW. Ask for fewer --clicks."
+                f"above the ceiling of {self._ceiling_mw:g} mW. Raise max_power_mw if the bench "
+                "can take it, or start again with fewer --clicks."
             )
         return min(power_mw, self._ceiling_mw)

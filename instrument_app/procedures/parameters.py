@@ -130,7 +130,7 @@ class CountParameters(TaskChoice, Parameters):
 
 class Compute(Table):
     device: str = Field("cpu", pattern=r"^(cpu|cuda(:\d+)?)$")
-    """Where torch computes: cpu or cuda."""
+    """Where the Set Transformer and its SLM steps are computed: cpu or cuda."""
 
 
 class TrainParameters(Compute, TaskChoice, Parameters):

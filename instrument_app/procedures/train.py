@@ -110,7 +110,8 @@ def _train_all(
     for (
         condition
     ) in conditions.values():  # a light level out of reach is refused before any training
-        LightBudget(calibrated, condition.source, parameters.clicks)
+        if advice := LightBudget(calibrated, condition.source, parameters.clicks).advice:
+            context.monitor.note(advice)
 
     summaries = {}
     for name, condition in conditions.items():

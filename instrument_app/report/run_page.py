@@ -17,7 +17,9 @@ from instrument_app.storage.run import Run
 
 ACCURACY_TEXT = (
     "Accuracy on fresh frames of objects that training never saw. Brackets and bands are 95% "
-    "intervals from resampling those objects. Photons and clicks are measured in the empty slot. "
+    "intervals from resampling those objects. Both numbers of shots to 90% are read off the test "
+    "curves; the rule below them, with its accuracy and mean shots, was fixed before the test. "
+    "Photons and clicks are measured in the empty slot. "
     "Bench frames, minutes and object changes cover training and every calibration that it needed."
 )
 
@@ -118,12 +120,14 @@ def _closed_loop_text(summary: Mapping[str, Any], history: list[dict[str, Any]])
 
 
 def _stopping_text(early: Mapping[str, Any]) -> str:
-    rule = f"set on validation objects for an accuracy of {early['wanted_accuracy']:g}"
+    rule = f"set on objects held out of training for an accuracy of {early['wanted_accuracy']:g}"
     if not early["reached_on_validation"]:
         rule = f"at its strictest, since validation never reached {early['wanted_accuracy']:g}"
     return (
         f"\n\nEarly stopping, {rule}, was {early['accuracy']:.3f} accurate on the test objects "
-        f"with {early['mean_shots']:.1f} shots on average."
+        f"with {early['mean_shots']:.1f} shots on average. It called an object no class in "
+        f"{early['called_no_class']:.1%} of tries, and found the empty slot in "
+        f"{early['empty_slot_found']:.0%}."
     )
 
 

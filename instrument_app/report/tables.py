@@ -30,9 +30,19 @@ def _columns(summary: Mapping[str, Any]) -> dict[str, object]:
             columns[f"accuracy, {shots} shots"] = (
                 f"{summary['accuracy'][shots]:.3f} ({low:.2f}–{high:.2f})"
             )
-        columns["shots to 90%"] = _rounded(summary["shots_to_90"])
-        if summary["mean_shots_to_90"] is not None:
-            columns["with early stopping"] = _rounded(summary["mean_shots_to_90"])
+        if abs(summary["balanced_accuracy"]["10"] - summary["accuracy"]["10"]) > 1e-9:
+            columns["always the largest class"] = f"{summary['majority_class_accuracy']:.3f}"
+            for shots in SHOWN_SHOTS[1:]:
+                columns[f"balanced accuracy, {shots} shots"] = (
+                    f"{summary['balanced_accuracy'][shots]:.3f}"
+                )
+        early = summary["early_stopping"]
+        rule = f"rule fixed beforehand for {early['wanted_accuracy']:g}"
+        columns |= {
+            "shots to 90%, fixed": _rounded(summary["shots_to_90"]),
+            "shots to 90%, stopping early": _rounded(summary["mean_shots_to_90"]),
+            rule: f"{early['accuracy']:.3f} in {early['mean_shots']:.1f}",
+        }
     else:
         columns["validation accuracy, 10 shots"] = summary["validation_accuracy"]
     return columns | {

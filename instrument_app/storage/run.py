@@ -35,6 +35,8 @@ def check_out_folder(out: Path | None) -> None:
         return
     if not next(path for path in (out, *out.absolute().parents) if path.exists()).is_dir():
         raise InputError(f"{out} cannot be a folder, as a file is in the way. Give another --out.")
+    if (out / RECORD_NAME).exists() and read_json(out / RECORD_NAME).get("status") == "refused":
+        return
     if any((out / name).exists() for name in (RECORD_NAME, "report.html", "frames", "checkpoints")):
         raise InputError(
             f"{out} already holds a run, which is never overwritten. Give another --out, or go "
@@ -73,6 +75,9 @@ class Run:
         record = {"command": command, "status": "running", "started": now(), "versions": versions}
         with _lock(folder):
             check_out_folder(folder)
+            if (folder / RECORD_NAME).exists():  # of a refused run, whose copies these are
+                shutil.rmtree(folder / "calibrations", ignore_errors=True)
+                (folder / TASK_NAME).unlink(missing_ok=True)
             if task:
                 save_task(folder / TASK_NAME, task)
             write_json(folder / RECORD_NAME, record | {"result": None, **details})
@@ -132,7 +137,10 @@ class Run:
                 yield self
             except BaseException as error:
                 stopped = isinstance(error, Stopped | KeyboardInterrupt | SystemExit)
-                self.update(status="stopped" if stopped else "failed", error=str(error))
+                # A run that was refused before its first frame holds nothing, and may be replaced.
+                refused = isinstance(error, InputError) and not (self.folder / "frames").exists()
+                status = "stopped" if stopped else "refused" if refused else "failed"
+                self.update(status=status, error=str(error))
                 raise
             self.update(status="finished", finished=now())
 

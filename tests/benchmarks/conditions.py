@@ -1,11 +1,12 @@
 """Compares conditions over tasks and seeds on the simulated bench, and prints Markdown tables.
 
-python -m tests.benchmarks.conditions STUDY FOLDER [MPEG7_FOLDER]
+python -m tests.benchmarks.conditions STUDY FOLDER MPEG7_FOLDER
 
 STUDY is `comparison`, `ablation`, `grille`, `flaws` or `cells` (which takes the cells' folder).
 Runs are kept in FOLDER, and finished ones are not repeated.
 """
 
+import itertools
 import math
 import multiprocessing
 import os
@@ -26,7 +27,11 @@ from instrument_app.procedures.monitor import Monitor
 
 SEEDS = (1, 2, 3)
 VEHICLES = "brick,car,carriage,cellular_phone,chopper,flatfish,key,shoe,truck,personal_car"
-SUBSETS = {"vehicles": VEHICLES}
+# The settings were tuned on these classes, so the other subsets are drawn from the rest.
+TUNED_ON = (
+    "apple,bat,bell,Bone,bottle,camel,children,classic,Comma,cup,elephant,face,fish,fountain,Glas,"
+    "guitar,hammer,HCircle,Heart,jar,Misk,pencil,rat,sea_snake,spoon,teddy,watch"
+)
 CONDITIONS = {
     "decoder": {"source": "spdc", "decoder": "mean_likelihood"},
     "decoder-pairs": {"source": "spdc", "decoder": "likelihood"},
@@ -63,6 +68,22 @@ def measure_all(folder, tasks, conditions, sim=None):
             for condition in conditions
         }
         return {key: [future.result() for future in group] for key, group in futures.items()}
+
+
+def drawn_subsets(folder, images):
+    """The first two random subsets on which `conventional` passes 95% at 100 shots."""
+    names = {path.stem.rpartition("-")[0] for path in Path(images).glob("*-*.gif")}
+    unused, rng = sorted(names - set(f"{VEHICLES},{TUNED_ON}".split(","))), np.random.default_rng(0)
+    kept = {}
+    for draw in itertools.count(1):
+        label, classes = f"draw{draw}", ",".join(sorted(rng.choice(unused, 10, replace=False)))
+        task = {"objects": images, "classes": classes}
+        accuracy = measure(folder, label, task, "conventional", SEEDS[0], {})["accuracy"]["100"]
+        print(f"{label}: {accuracy:.3f} on {classes}", flush=True)
+        if accuracy >= 0.95:
+            kept[label] = task
+        if len(kept) == 2:
+            return kept
 
 
 def spread(values, digits):
@@ -155,15 +176,16 @@ def write_grille(folder, images):
     return {"objects": str(folder / "grille.csv"), "framing": "keep"}
 
 
-def main(study, folder, images=None):
+def main(study, folder, images):
     folder = Path(folder)
     os.environ["PHOTONCAT_HOME"] = str(folder / "home")
-    tasks = {name: {"objects": images, "classes": classes} for name, classes in SUBSETS.items()}
-    vehicles = {"vehicles": tasks["vehicles"]}
+    vehicles = {"vehicles": {"objects": images, "classes": VEHICLES}}
     if study == "comparison":
-        tasks = {"shapes": {}} | (tasks if images else {})
-        results = measure_all(folder, tasks, ["conventional", "cat", "cat2"])
-        print_conditions(results)
+        tasks = {"shapes": {}} | vehicles
+        results = measure_all(folder, tasks, ["conventional"])
+        tasks |= drawn_subsets(folder, images)
+        results |= measure_all(folder, tasks, ["cat", "cat2"])
+        print_conditions(dict(sorted(results.items())))
         print_ratios(results, tasks)
     elif study == "ablation":
         names = [
@@ -185,7 +207,9 @@ def main(study, folder, images=None):
             measure_all(folder, task, ["decoder-pairs", "means-shaped", "cat2"], sim), 0.8
         )
     elif study == "flaws":
-        flawless = measure_all(folder, {"flawless": tasks["vehicles"]}, ["cat"], {"flawless": True})
+        flawless = measure_all(
+            folder, {"flawless": vehicles["vehicles"]}, ["cat"], {"flawless": True}
+        )
         print_conditions(flawless | measure_all(folder, vehicles, ["cat"]))
     elif study == "cells":
         print_conditions(measure_all(folder, {"cells": {"objects": images}}, ["cat", "cat2"]))

@@ -35,18 +35,21 @@ def calibrate_alignment(calibrated: CalibratedBench) -> Calibration:
         flat_rad
     )
 
-    search_mw = bench.first_light_mw("spdc")
     bench.place(EMPTY_SLOT)
-    bench.illuminate("spdc", search_mw, flat)
-    light = arrivals(
-        calibrated.mean(sensor, SEARCH_FRAMES), calibrated.background(sensor), SEARCH_FRAMES
-    )
-    smooth = ndimage.gaussian_filter(light, SMOOTHING_PIXELS)
-    noise = float(np.std(light - smooth)) / (2 * np.sqrt(np.pi) * SMOOTHING_PIXELS)
-    if smooth.max() < 8 * noise:
+    for search_mw in (bench.first_light_mw("spdc"), ceiling_mw):
+        bench.illuminate("spdc", search_mw, flat)
+        light = arrivals(
+            calibrated.mean(sensor, SEARCH_FRAMES), calibrated.background(sensor), SEARCH_FRAMES
+        )
+        smooth = ndimage.gaussian_filter(light, SMOOTHING_PIXELS)
+        noise = float(np.std(light - smooth)) / (2 * np.sqrt(np.pi) * SMOOTHING_PIXELS)
+        if smooth.max() > 8 * noise:
+            break
+    else:
         advice = (
-            f"The camera sees no light from the crystal at {search_mw:g} mW. Check that the beam "
-            "path is open and the slot empty, and turn the crystal towards phase matching."
+            f"The camera sees no light from the crystal, even at the ceiling of {ceiling_mw:g} mW. "
+            "Check that the beam path is open and the slot empty, and turn the crystal towards "
+            "phase matching."
         )
         return Calibration(
             values={}, errors={}, arrays={"light": light}, verdict="bad", advice=advice

@@ -68,7 +68,8 @@ class CalibratedBench:
     @property
     def working_power_mw(self) -> float:
         """Where pairs stand out best."""
-        return self.calibrations["alignment"].values["working_power_mw"]
+        best_mw = self.calibrations["alignment"].values["working_power_mw"]
+        return min(best_mw, self.bench.light("spdc").max_power_mw)
 
     def background(self, region: Region) -> NDArray[np.float64]:
         """Each pixel's click probability with the light blocked."""

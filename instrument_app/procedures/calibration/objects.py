@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy.ndimage import median_filter
 
 from drivers.changer import EMPTY_SLOT
 from instrument_app.analysis.light import arrivals
@@ -70,8 +71,8 @@ def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
             "median_chi2": float(np.median(found.reduced_chi2)),
         }
     for index in np.flatnonzero(~is_registered).tolist():
-        passed = arrivals(mean_behind(index, MEASURED_FRAMES), background, MEASURED_FRAMES)
-        transmissions[index] = (passed / light.clamp(min=1e-6).numpy()).clip(0, 1)
+        mean = mean_behind(index, MEASURED_FRAMES)
+        transmissions[index] = _transmission(mean, background, light.clamp(min=1e-6).numpy())
 
     errors = {}
     if is_registered.sum() > 1:
@@ -99,6 +100,16 @@ def calibrate_objects(calibrated: CalibratedBench, task: Task) -> Calibration:
         "is_registered": is_registered,
     }
     return Calibration(values=values, errors=errors, arrays=arrays, **judgement)
+
+
+def _transmission(mean: np.ndarray, background: np.ndarray, light: np.ndarray) -> np.ndarray:
+    ratio = arrivals(mean, background, MEASURED_FRAMES) / light
+    error = np.sqrt(mean / (1 - mean + 1e-6) / MEASURED_FRAMES) / light
+    # Clipping alone would turn the noise of opaque and of clear areas into a haze.
+    around = median_filter(ratio, 3, mode="nearest")
+    for limit in (0, 1):
+        ratio[(np.abs(ratio - limit) < 3 * error) & (np.abs(around - limit) < error)] = limit
+    return np.asarray(ratio.clip(0, 1))
 
 
 def transmissions_of(

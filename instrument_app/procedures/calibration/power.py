@@ -25,14 +25,19 @@ FRAMES = PROBE_FRAMES + len(POWER_SHARES) * POINT_FRAMES
 def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
     bench, region = calibrated.bench, calibrated.region
     background, ceiling_mw = calibrated.background(region), bench.light(source).max_power_mw
-    probe_mw, least_mw = bench.first_light_mw(source), least_power_mw(bench.light(source))
+    least_mw = least_power_mw(bench.light(source))
     bench.place(EMPTY_SLOT)
-    bench.illuminate(source, probe_mw, calibrated.untrained_levels if source == "spdc" else None)
-    probed, error = calibrated.photons(PROBE_FRAMES)
-    if probed < 4 * error:
+    for probe_mw in (bench.first_light_mw(source), ceiling_mw):
+        bench.illuminate(
+            source, probe_mw, calibrated.untrained_levels if source == "spdc" else None
+        )
+        probed, error = calibrated.photons(PROBE_FRAMES)
+        if probed > 4 * error:
+            break
+    else:
         advice = (
-            f"The region sees no light from the {LIGHT_TABLES[source]} at {probe_mw:g} mW. Check "
-            "its beam path and its attenuation, and that the slot is empty."
+            f"The region sees no light from the {LIGHT_TABLES[source]}, even at its ceiling of "
+            f"{ceiling_mw:g} mW. Check its beam path and attenuation, and that the slot is empty."
         )
         return Calibration(values={}, errors={}, arrays={}, verdict="bad", advice=advice)
 

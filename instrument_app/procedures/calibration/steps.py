@@ -89,7 +89,8 @@ STEPS = {
 # Keys that say how a device is reached or guarded. Changing them spoils no measurement.
 HARMLESS_KEYS = re.compile(
     r"resource|visa_library|baud_rate|command_gap_s|index|change_s|speed_mm_s|acceleration_mm_s2"
-    r"|bright_counts|allow_gain_above_300|.*_timeout_s|.*_folder|(slm|display)_number"
+    r"|max_power_mw|bright_counts|allow_gain_above_300|.*_timeout_s|.*_folder"
+    r"|(slm|display)_number"
 )
 
 

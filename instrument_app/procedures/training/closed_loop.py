@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from instrument_app.learning.embedding import Embedding, Examples, embed_modelle
 from instrument_app.learning.likelihood import build_templates
 from instrument_app.learning.likelihood_fit import corrected, expected_errors, fit_likelihood
 from instrument_app.learning.moment_shaping import MomentShaping
-from instrument_app.learning.moments import MomentModel, Moments
+from instrument_app.learning.moments import MomentModel, Moments, uncorrelated_model
 from instrument_app.learning.plan import CONFIRMING_SHOTS, LoopPlan
 from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.scoring import in_sets
@@ -26,15 +27,14 @@ from instrument_app.learning.stopping import Curve, resampled_trial
 from instrument_app.learning.straight_through import SET_SHOTS
 from instrument_app.procedures.calibration.model import FREE
 from instrument_app.procedures.calibration.objects import transmissions_of
+from instrument_app.procedures.light_budget import Drift
 from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
 from instrument_app.storage.checkpoints import Part
-from sim_drivers.model.clicks import click_means
 
 CONFIRMED_CHI2 = 1.15
 BRIGHTNESS_DOUBT = 0.05  # the pump may have drifted since the model was fitted
 CLEAR_SIGMAS = 1.5
-COMPARISON_RUNS, COMPARED_SHOTS = 60, 6
-USUAL_TURNED_SHARE = 0.05
+COMPARISON_RUNS, COMPARED_SHOTS = 30, 6
 
 
 class ClosedLoop:
@@ -56,6 +56,7 @@ class ClosedLoop:
             "confirmed": False,
             "decided": False,
             "kept": "flat",
+            "drift": {},  # as last measured under each light
         }
 
     def run(self) -> None:
@@ -72,6 +73,7 @@ class ClosedLoop:
         if plan.rounds:
             training.pattern = self._patterns[self._notes["kept"]]
             training.choose(training.pattern)
+            training.light.drift = Drift(**self._notes["drift"][self._notes["kept"]])
 
     @property
     def findings(self) -> dict[str, bool]:
@@ -183,6 +185,7 @@ class ClosedLoop:
             self._measured[light].append(
                 training.collect(cycle, light, visits, rng, 1 / len(self._lights))
             )
+            self._notes["drift"][light] = asdict(training.light.drift)
         if not self._plan.rounds:
             training.log(cycle, "validate")
             return
@@ -201,9 +204,7 @@ class ClosedLoop:
     def _validation_errors(self, light: str, rng: np.random.Generator) -> NDArray[np.float32]:
         """For each object, from a few shots: there the light matters, and not the odd object."""
         embedding, examples, _ = self._corrected(light)
-        classifier = Classifier(
-            embedding, build_templates(examples, len(self._task.classes), USUAL_TURNED_SHARE)
-        )
+        classifier = Classifier(embedding, build_templates(examples, len(self._task.classes)))
         labels = [item.label for item in self._held_out]
         trial = resampled_trial(classifier, self._shots(light), labels, COMPARISON_RUNS, rng)
         return expected_errors(trial, COMPARED_SHOTS).reshape(len(labels), -1).mean(1).numpy()
@@ -222,10 +223,7 @@ class ClosedLoop:
     def _moment_model(self, light: str) -> Callable[[Tensor], Moments]:
         training = self._training
         if training.condition.source == "coherent":
-            photons, background = training.empty_light(), training.background
-            return lambda images: Moments.uncorrelated(
-                click_means(images * photons, background).flatten(1)
-            )
+            return uncorrelated_model(training.empty_light(), training.background)
         detection, _ = self._patterns[light].light(training.light.photons)
         usual = self._transmissions if training.condition.decoder == "likelihood" else None
         return MomentModel(detection, training.background, usual)

@@ -12,6 +12,7 @@ from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.digital import decoder_optimiser, digital_epoch
 from instrument_app.learning.embedding import embed_measured
 from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.moments import uncorrelated_model
 from instrument_app.learning.plan import DIGITAL_EPOCHS, SLM_BATCH_OBJECTS, Plan
 from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.scoring import in_sets
@@ -22,7 +23,6 @@ from instrument_app.learning.straight_through import SET_SHOTS, StraightThrough
 from instrument_app.procedures.calibration.objects import transmissions_of
 from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
 from instrument_app.storage.checkpoints import Part
-from sim_drivers.model.clicks import click_means
 
 CALIBRATION_RUNS, QUICK_CALIBRATION_RUNS = 400, 100
 
@@ -142,10 +142,8 @@ class TransformerTraining:
     def _finish(self) -> tuple[Classifier, Curve]:
         """Add the check for an empty slot or a stranger, and set the stopping rule."""
         training, labels = self._training, torch.tensor([item.label for item in self._objects])
-        empty = click_means(training.empty_light(), training.background).flatten()
-        embedding, examples = embed_measured(
-            self._pool.mean_clicks(), labels, empty, training.background.flatten()
-        )
+        moments_of = uncorrelated_model(training.empty_light(), training.background)
+        embedding, examples = embed_measured(moments_of, self._pool.mean_clicks(), labels)
         classifier = Classifier(
             embedding, build_templates(examples, len(self._task.classes)), self._network
         )

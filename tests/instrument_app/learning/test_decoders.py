@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -51,11 +53,13 @@ def test_embedded_shots_of_the_twin_are_white_and_land_where_the_model_says():
     bench, shots = BareBench(objects={"one": transmissions[0].numpy()}), 30_000
     bench.pump.set_power(20)
     bench.changer.move_to("one", 5)
-    embedded = embedding(torch.from_numpy(bench.clicks(shots)).flatten(1).float())
-    assert (embedded.mean(0) - examples.objects[0]).square().mean() * shots < 1.5
-    spreads = torch.linalg.eigvalsh(embedded.T.cov())
-    assert spreads.mean().item() == pytest.approx(1, abs=0.04)
-    assert 0.45 < spreads.min() < spreads.max() < 1.9
+    embedded = embedding.of_shots(torch.from_numpy(bench.clicks(shots)).flatten(1).float())
+    summaries = embedding.summary(embedded.unflatten(0, (-1, 5)).mean(1), 5)
+    whitened = (summaries - examples.objects[0]) * torch.tensor([5.0] * 96 + [4.0] * 32).sqrt()
+    assert whitened.mean(0).square().mean() * len(whitened) < 1.5
+    assert [part.var().item() for part in whitened.split(96, 1)] == pytest.approx([1, 1], abs=0.1)
+    spreads = torch.linalg.eigvalsh(whitened.T.cov())
+    assert 0.5 < spreads.min() < spreads.max() < 1.8
 
 
 def test_pairs_tell_objects_apart_beyond_what_the_means_do():
@@ -72,13 +76,13 @@ def test_pairs_tell_objects_apart_beyond_what_the_means_do():
     (with_pairs, means), (without, _) = distance2(transmissions), distance2(None)
     independent = ((means[0] - means[1]).square() / (means * (1 - means)).mean(0)).sum().item()
     assert without == pytest.approx(independent, rel=0.01)
-    assert with_pairs > 1.15 * without
+    assert 1.03 * without < with_pairs < 1.6 * without
 
 
 def test_turns_and_nudges_move_an_object_as_they_say():
     image = torch.zeros(1, 9, 9)
     image[0, 2, 3], image[0, 2, 4] = 1, 0.5
-    turned = augmentation.turned(image, (4, 4))[0].numpy().round(4)
+    turned = augmentation.posed(image, (4, 4))[0, :7].numpy().round(4)
     expected = [
         np.rot90(np.fliplr(image[0]) if flip else image[0], n) for flip in (0, 1) for n in range(4)
     ]
@@ -95,20 +99,16 @@ def examples():
     labels = torch.tensor([0] * 5 + [1] * 8 + [2] * 7)
     points = rng.normal(0, 0.3, (3, 30))[labels] + rng.normal(0, 0.04, (20, 30))
     none = torch.zeros(20, 0, 30)
-    return Examples(
-        torch.tensor(points).float(),
-        none,
-        none,
-        labels,
-        torch.full((30,), 1.0),
-        torch.full((30,), -0.6),
-    )
+    strangers = torch.tensor(rng.normal(0, 0.4, (200, 30))).float()
+    empty, opaque = torch.full((30,), 1.0), torch.full((30,), -0.6)
+    return Examples(torch.tensor(points).float(), none, none, labels, empty, opaque, strangers)
 
 
 def classifier_of(examples):
     size = examples.objects.shape[1]
+    none = torch.zeros(2, 0, dtype=torch.long)
     identity = Embedding(
-        torch.zeros(size), torch.zeros(2, 0, dtype=torch.long), torch.zeros(2, 0), torch.eye(size)
+        torch.zeros(size), torch.eye(size), none, torch.zeros(0, 0), torch.zeros(size, 0)
     )
     return Classifier(identity, build_templates(examples, 3))
 
@@ -142,10 +142,23 @@ def test_templates_are_the_gaussian_mixture_that_they_claim(examples):
     np.testing.assert_allclose(joint - joint[0], np.array(expected) - expected[0], atol=1e-3)
 
 
+def test_a_class_learns_whether_its_objects_come_mirrored(examples):
+    """Half of class 1 are mirror images of the other half; class 0 never is."""
+    objects = examples.objects.clone()
+    objects[9:13] = objects[5:9].flip(1)
+    far = objects[:, None].expand(-1, 12, -1) + 5
+    posed = torch.cat([objects.flip(1)[:, None], far], 1)
+    objects[9:13] += 0.01
+    templates = build_templates(replace(examples, objects=objects, posed=posed), 3)
+    upright, mirrored = templates.log_priors[:2, :2].softmax(1).T
+    assert upright[0] > 0.7
+    assert mirrored[1] > 0.5
+
+
 def test_an_empty_slot_and_a_stranger_are_reported_as_such(examples):
     stranger = 0.5 * torch.randn(30, generator=torch.Generator().manual_seed(1))
     points = torch.stack([examples.objects[6], examples.empty, stranger, examples.opaque])
-    probabilities = classifier_of(examples).probabilities(runs_of(points, 1))
+    probabilities = classifier_of(examples).probabilities(runs_of(points, 1).mean(1), 100, None)
     assert probabilities.argmax(1).tolist() == [1, 3, 4, 4]
     torch.testing.assert_close(probabilities.sum(1), torch.ones(4))
 

@@ -92,28 +92,24 @@ def test_objects_are_registered_measured_or_found_wrong(calibrated):
 
 
 @pytest.mark.parametrize(
-    ("changes", "stale", "reason"),
+    ("changes", "reason"),
     [
-        ({"camera": {"em_gain": 200}}, "dark", "camera.em_gain changed"),
-        ({"calibration": {"threshold_sigmas": 4}}, "dark", "threshold_sigmas changed"),
-        ({"laser": {"max_power_mw": 40}}, "alignment", "laser.max_power_mw changed"),
-        ({"calibration": {"max_age_hours": 1e-9}}, "dark", "hours old"),
+        ({"camera": {"em_gain": 200}}, "camera.em_gain changed"),
+        ({"calibration": {"threshold_sigmas": 4}}, "threshold_sigmas changed"),
+        ({"camera": {"frame_rate_hz": 50}}, "camera.frame_rate_hz changed"),
+        ({"calibration": {"max_age_hours": 1e-9}}, "hours old"),
     ],
 )
-def test_a_changed_setting_makes_a_step_stale_and_those_after_it(
-    calibrated, changes, stale, reason
-):
+def test_a_changed_setting_makes_a_step_stale_and_those_after_it(calibrated, changes, reason):
     with connect(sim_config(**changes)) as bench:
         statuses = Calibrator(bench).statuses()
-    assert reason in statuses[stale].reason
-    assert [status.state for status in statuses.values()] == ["fresh"] * (stale != "dark") + [
-        "stale"
-    ] * (6 - (stale != "dark"))
+    assert reason in statuses["dark"].reason
+    assert {status.state for status in statuses.values()} == {"stale"}
 
 
 def test_calibrations_belong_to_their_devices(calibrated):
     for config, state in [
-        (sim_config(camera={"bright_counts": 9000}), "fresh"),
+        (sim_config(laser={"max_power_mw": 40}), "fresh"),
         (sim_config(sim={"seed": FLAWED_SEED + 1000}), "missing"),
         (sim_config(sim={"truth": {"efficiency": 0.31}}), "missing"),
     ]:

@@ -67,9 +67,29 @@ def test_the_dark_and_an_object_can_be_counted(count):
 @pytest.mark.parametrize(
     ("clicks", "message"), [(100, "background alone gives"), (400, "ceiling of 50 mW")]
 )
-def test_clicks_out_of_reach_are_refused(count, clicks, message):
+def test_clicks_out_of_reach_are_refused_and_leave_the_folder_free(
+    count, tmp_path, clicks, message
+):
     with pytest.raises(InputError, match=message):
-        count(clicks=clicks)
+        count(clicks=clicks, out=tmp_path)
+    assert count(shots=10, out=tmp_path)["shots"] == 10
+
+
+def test_mirrored_pairs_are_given_only_where_pixels_mirror_each_other(count):
+    with connect(sim_config(sim={"flawless": True}, optics={"region_pixels": 22})) as bench:
+        assert count(bench=bench, shots=4000)["mirrored_pairs_per_shot"] == pytest.approx(
+            11.6, abs=0.8
+        )
+    flawed = count(shots=2000)
+    assert flawed["mirrored_pairs_per_shot"] is None
+    assert flawed["pairs_per_shot"] == pytest.approx(16.5, rel=0.15)
+
+
+def test_a_run_is_not_resumed_on_another_bench(count, tmp_path):
+    with connect(sim_config()) as bench, pytest.raises(Stopped):
+        count(bench=bench, out=tmp_path, monitor=Recorder(lambda *_: bench.control.stop()))
+    with pytest.raises(InputError, match="begun with another"):
+        api.resume(tmp_path, flawless=True)
 
 
 def test_reusing_a_calibration_changes_nothing_and_the_seed_does(count, tmp_path):

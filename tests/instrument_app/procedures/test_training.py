@@ -61,6 +61,7 @@ def test_every_condition_learns_under_the_same_photon_budget(finished):
         low, high = summary["accuracy_interval"]["10"]
         assert low <= accuracy["10"] <= high
         assert summary["mean_shots_to_90"] < summary["shots_to_90"]
+        assert summary["early_stopping"]["empty_slot_found"] > 0.85
         assert np.trace(summary["confusion"]) / 3 == pytest.approx(accuracy["10"])
     assert conditions["untrained"]["clicks_per_shot"] == pytest.approx(162, rel=0.012)
     assert conditions["cat2"]["shots_to_90"] < conditions["untrained"]["shots_to_90"] / 1.5
@@ -114,7 +115,9 @@ def test_the_report_is_self_contained_and_says_simulated(finished):
     assert "http" not in page.split("base64")[0]
 
 
-def test_a_moved_run_evaluates_as_it_did(finished, tmp_path, no_report):
+def test_a_moved_run_is_evaluated_on_fresh_frames_and_only_on_its_own_bench(
+    finished, tmp_path, no_report
+):
     result, *_ = finished
     shutil.copytree(result["run"], tmp_path / "moved")
     again = api.evaluate(
@@ -124,7 +127,11 @@ def test_a_moved_run_evaluates_as_it_did(finished, tmp_path, no_report):
         out=tmp_path / "e",
         monitor=Monitor(),
     )
-    assert again["conditions"] == {name: result["conditions"][name] for name in ("cat2", "cat")}
+    assert list(again["conditions"]) == ["cat2", "cat"]
+    for name, summary in again["conditions"].items():
+        first = result["conditions"][name]["accuracy"]
+        assert summary["accuracy"] != first
+        assert summary["accuracy"]["2"] == pytest.approx(first["2"], abs=0.05)
     with pytest.raises(BenchError, match="not the bench"):
         api.evaluate(tmp_path / "moved", bench_seed=99, out=tmp_path / "other", monitor=Monitor())
 
@@ -165,7 +172,7 @@ def test_classify_names_an_object_an_empty_slot_and_a_stranger(
         api.open_run(early["run"]).frames("classify").blocks()["shots"].sum() == early["shots"] < 40
     )
     assert classify("empty", accuracy=0.9)[0]["verdict"] == "empty slot"
-    unknown, _ = classify("ring-4", swap_in=stranger, accuracy=0.9)
+    unknown, _ = classify("ring-4", swap_in=stranger, accuracy=0.95)
     assert (unknown["class"], unknown["verdict"]) == (None, "none of the classes")
 
 
@@ -252,6 +259,18 @@ def test_parts_combine_into_new_conditions_on_a_folder_of_images(tmp_path, no_re
         )
     assert all(summary["accuracy"]["20"] > 0.9 for summary in result["conditions"].values())
     assert without_paths(result)["classes"] == ["disc", "hourglass"]
+
+
+def test_cat2_copes_with_objects_of_a_few_pixels(tmp_path, no_report):
+    for number in range(5):
+        for name, (height, width) in {"dot": (10, 10), "bar": (4, 24)}.items():
+            image = np.zeros((92, 92), np.uint8)
+            image[40 : 40 + height + number, 36 : 36 + width] = 255
+            Image.fromarray(image).save(tmp_path / f"{name}-{number}.png")
+    options = {"objects": str(tmp_path), "framing": "keep", "condition": "cat2", "quick": True}
+    result = api.run(out=tmp_path / "run", monitor=Monitor(), **BENCH, **options)
+    accuracy = result["conditions"]["cat2"]["accuracy"]
+    assert np.mean([accuracy[shots] for shots in ("30", "40", "50")]) > 0.7
 
 
 def test_an_unknown_or_untrained_condition_is_refused(finished):
