@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from drivers.changer import EMPTY_SLOT, check_slot
+from instrument_app.bench.config import Condition
 from instrument_app.bench.cost import Cost
 from instrument_app.errors import InputError
 from instrument_app.learning.belief import Belief
@@ -25,11 +26,16 @@ from instrument_app.storage.run import Run
 UNNAMED_SLOT = "to be classified"
 
 
+def condition_to_classify(parameters: ClassifyParameters) -> tuple[str, Condition]:
+    """The one named, or else the last that the run trained."""
+    names = (parameters.condition,) if parameters.condition else ()
+    return list(trained_conditions(Run(parameters.run), names).items())[-1]
+
+
 def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]:
     """Publishes `belief` after each shot: `shots`, `classes`, `probabilities` and `verdict`."""
     source, task = Run(parameters.run), context.needed_task()
-    names = (parameters.condition,) if parameters.condition else ()
-    name, condition = list(trained_conditions(source, names).items())[-1]
+    name, condition = condition_to_classify(parameters)
     slot = _slot_to_classify(context, parameters)
     calibrated = calibrated_as_in(context, source, steps_to_shine(condition))
     trained = load_trained(source, name, calibrated, parameters.device)

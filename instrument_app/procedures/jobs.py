@@ -11,23 +11,13 @@ from instrument_app.bench.config import SIM_DRIVER, BenchConfig
 from instrument_app.bench.connect import check_config, needs_operator
 from instrument_app.bench.devices import LIGHT_TABLES
 from instrument_app.errors import InputError
-from instrument_app.learning.conditions import choose_conditions
-from instrument_app.learning.pump_pattern import MAX_PAIR_TABLE_PIXELS
 from instrument_app.learning.tasks import Task, load_task
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.calibration.steps import STEPS, sources_of, with_prerequisites
-from instrument_app.procedures.count import steps_for_count
-from instrument_app.procedures.train import USUAL_CHANGE_S, plans_for, shots_to_test, steps_to_train
-from instrument_app.procedures.trained import steps_to_shine, trained_conditions
+from instrument_app.procedures.trained import trained_conditions
+from instrument_app.procedures.workload import BenchParameters, workload_of
 from instrument_app.storage.run import Run, check_disk, check_out_folder
 
-BenchParameters = (
-    p.CalibrateParameters
-    | p.CountParameters
-    | p.TrainParameters
-    | p.EvaluateParameters
-    | p.ClassifyParameters
-)
 COMMANDS: dict[str, type[BenchParameters]] = {
     "calibrate": p.CalibrateParameters,
     "count": p.CountParameters,
@@ -36,7 +26,6 @@ COMMANDS: dict[str, type[BenchParameters]] = {
     "evaluate": p.EvaluateParameters,
     "classify": p.ClassifyParameters,
 }
-MAX_POOL_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True)
@@ -147,7 +136,7 @@ def _checked(
             f"The task has no slot {slot!r}. It has {', '.join(slots[:6])} and others."
         )
 
-    steps, frames, idle_s, keep_raw = _workload(parameters, config, task)
+    steps, frames, idle_s, keep_raw = workload_of(parameters, config, task)
     if "reference" in steps and config.reference is None:
         raise InputError("Coherent light needs a [reference] in bench.toml.")
     if "objects" in steps and (task is None or config.changer is None):
@@ -162,71 +151,8 @@ def _checked(
     return Job(parameters, config, task, steps, estimate, resumes)
 
 
-def _workload(
-    parameters: BenchParameters, config: BenchConfig, task: Task | None
-) -> tuple[list[str], int, float, bool]:
-    """Calibration steps, frames, seconds without frames, and whether raw frames are kept."""
-    if isinstance(parameters, p.CalibrateParameters):
-        possible = {"objects": task and config.changer, "reference": config.reference}
-        steps = [step.lower() for step in parameters.steps] or [
-            s for s in STEPS if possible.get(s, True)
-        ]
-        return steps, 0, 0, False
-    if isinstance(parameters, p.CountParameters):
-        light = config.devices.get(LIGHT_TABLES[parameters.source])
-        ceiling_mw = getattr(light, "max_power_mw", None)
-        if parameters.power_mw and ceiling_mw and parameters.power_mw > ceiling_mw:
-            raise InputError(
-                f"--power-mw {parameters.power_mw:g} is above the ceiling of {ceiling_mw:g} mW."
-            )
-        if light is None:
-            raise InputError("Coherent light needs a [reference] in bench.toml.")
-        _check_clicks(parameters.clicks, config)
-        return steps_for_count(parameters), parameters.shots, 0, True
-
-    assert task is not None
-    tested = len(task.split("test"))
-    if isinstance(parameters, p.TrainParameters):
-        _check_clicks(parameters.clicks, config)
-        conditions = choose_conditions(config, parameters.condition).values()
-        if config.optics.region_pixels**2 > MAX_PAIR_TABLE_PIXELS and any(
-            one.shapes_on_model or not one.has_network for one in conditions
-        ):
-            raise InputError(
-                f"Conditions that use the model's moments, such as cat2, take a region of at most "
-                f"{math.isqrt(MAX_PAIR_TABLE_PIXELS)} pixels a side. Bin the camera, or choose "
-                "others with --condition."
-            )
-        plans = [plan for one in conditions for plan in plans_for(config, task, one, parameters)]
-        if max(plan.frames for plan in plans) * config.optics.region_pixels**2 / 8 > MAX_POOL_BYTES:
-            raise InputError(
-                "That many frames would not fit in memory. Give fewer --bench-minutes."
-            )
-        frames = sum(plan.frames for plan in plans)
-        idle_s = sum(plan.bench_s for plan in plans) - frames / config.camera.frame_rate_hz
-        if isinstance(parameters, p.RunParameters):
-            frames += len(conditions) * tested * shots_to_test(parameters)
-            idle_s += len(conditions) * tested * USUAL_CHANGE_S
-        steps = [step for condition in conditions for step in steps_to_train(condition)]
-        return steps, frames, idle_s, parameters.save_raw
-
-    if isinstance(parameters, p.ClassifyParameters):
-        names = (parameters.condition,) if parameters.condition else ()
-        condition = list(trained_conditions(Run(parameters.run), names).values())[-1]
-        return steps_to_shine(condition), parameters.shots, 0, True
-    conditions = trained_conditions(Run(parameters.run), parameters.condition).values()
-    steps = [step for condition in conditions for step in steps_to_shine(condition)]
-    visits = len(conditions) * tested
-    return steps, visits * parameters.test_shots, visits * USUAL_CHANGE_S, parameters.save_raw
-
-
 def _has_twin_changer(config: BenchConfig) -> bool:
     return config.changer is not None and config.changer.driver == SIM_DRIVER
-
-
-def _check_clicks(clicks: float, config: BenchConfig) -> None:
-    if clicks >= (pixels := config.optics.region_pixels**2):
-        raise InputError(f"--clicks {clicks:g} cannot be reached: the region has {pixels} pixels.")
 
 
 def _check_device(device: str) -> None:
