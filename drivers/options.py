@@ -21,6 +21,8 @@ class DriverContext:
     max_power_mw: float = 0.0  # a light source's ceiling
     temperature_c: float = -80.0  # a camera's working temperature
     allow_gain_above_300: bool = False
+    # Raises once the user has asked to stop. For long waits, but never those that stop the light.
+    raise_if_stopping: Callable[[], None] = lambda: None
 
 
 class Options(BaseModel):

@@ -56,6 +56,7 @@ class RemoteLaser:
         self._options = options
         self._name = context.name
         self._clock = context.clock
+        self._raise_if_stopping = context.raise_if_stopping
         self._gate = Gate()
         self._power_mw = 0.0
         self._first_light_timeout_s = 0.0
@@ -228,6 +229,7 @@ class RemoteLaser:
         def is_done() -> bool:
             if not self._gate.turned_on:
                 return True
+            self._raise_if_stopping()
             state = self._state()
             if obstacle := obstacle_to_emission(state):
                 raise DeviceError(f"The {self._line.label} did not start: {obstacle}.")
@@ -248,6 +250,8 @@ class RemoteLaser:
 
         def is_settled() -> bool:
             nonlocal measured_mw
+            if self._should_shine():
+                self._raise_if_stopping()
             measured_mw = self._line.transact(self._head.measured_mw)
             wanted_mw = self._wanted_setpoint_mw()
             if wanted_mw and not self._should_shine():

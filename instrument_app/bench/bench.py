@@ -47,6 +47,7 @@ class Bench:
         config: BenchConfig,
         devices: Devices,
         clock: Clock,
+        control: Control,
         *,
         real_time: bool,
         attended: bool,
@@ -57,7 +58,7 @@ class Bench:
         """`release` gives up what was held for the devices, once they are closed."""
         self.config, self.devices, self.clock = config, devices, clock
         self.attended, self.simulation = attended, simulation
-        self.control = Control()
+        self.control = control
         self.settle_s = devices.slm.panel.settle_s
         self.lost_frames = 0
         # Sees every batch, in the acquiring thread, and so must return at once.

@@ -12,6 +12,7 @@ from drivers.errors import DeviceError
 from instrument_app.bench import registry
 from instrument_app.bench.bench import Bench, Images
 from instrument_app.bench.config import SIM_DRIVER, BenchConfig, explain
+from instrument_app.bench.control import Control
 from instrument_app.bench.devices import LIGHT_TABLES, Devices
 from instrument_app.bench.endings import attempt
 from instrument_app.bench.ownership import owning
@@ -64,7 +65,7 @@ class Connection:
         self._config, self._ask_operator = config, ask_operator
         self.devices: dict[str, Any] = {}
         self.problems: dict[str, str] = {}
-        self.held = ExitStack()
+        self.held, self.control = ExitStack(), Control()
         # Lights first, since opening blocks one that was left on, and closing goes the same way.
         names = sorted(names, key=lambda name: name not in LIGHT_TABLES.values())
         has_twins = any(config.devices[name].driver == SIM_DRIVER for name in names)
@@ -84,7 +85,12 @@ class Connection:
         if self.world and table.driver == SIM_DRIVER:
             return _twin(name, self._config, self.world)
         return registry.open_device(
-            name, table, clock=self.clock, ask_operator=self._ask_operator, slots=slots
+            name,
+            table,
+            clock=self.clock,
+            ask_operator=self._ask_operator,
+            slots=slots,
+            raise_if_stopping=self.control.raise_if_stopping,
         )
 
     def close_unless_complete(self) -> None:
@@ -146,6 +152,7 @@ def connect(
         config,
         devices,
         clock,
+        connection.control,
         real_time=real_time,
         attended=ask_operator is not nobody_to_ask,
         simulation=world,

@@ -15,7 +15,8 @@ class Control:
 
     @property
     def paused(self) -> bool:
-        return not self._going.is_set()
+        """Never after a stop, which a later pause must not hold up."""
+        return not (self._going.is_set() or self.stopping)
 
     @property
     def stopping(self) -> bool:
@@ -39,8 +40,8 @@ class Control:
     def wait(self) -> None:
         """Return unless paused; raise Stopped after a stop."""
         # Polled, because Windows does not let Ctrl-C through an endless wait.
-        while not self._going.wait(_POLL_S):
-            pass
+        while self.paused:
+            self._going.wait(_POLL_S)
         self.raise_if_stopping()
 
     def raise_if_stopping(self) -> None:

@@ -1,7 +1,7 @@
 """From a table of `bench.toml` to a real device."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeVar, cast
 
@@ -76,9 +76,11 @@ def open_device(
     clock: Clock,
     ask_operator: Callable[[str], None],
     slots: Sequence[str],
+    raise_if_stopping: Callable[[], None] = lambda: None,
 ) -> Device:
     options, path = _parse(name, table)
     context = _context(name, table, clock, ask_operator, slots)
+    context = replace(context, raise_if_stopping=raise_if_stopping)
     with failures_named(f"Cannot open the {name} ({table.driver})", f"Check the [{name}] table."):
         device = options.open(context)
     if path and path.switch_by_hand and not options.needs_operator:

@@ -178,3 +178,12 @@ def test_a_prompt_does_not_hold_up_an_emergency_stop(open_twins):
         finally:
             answered.set()
         assert isinstance(shining.exception(30), Stopped)
+
+
+def test_a_pause_after_a_stop_does_not_hold_it_up(open_twins):
+    bench = open_twins()
+    bench.control.stop()
+    bench.control.pause()
+    assert not bench.control.paused
+    with pytest.raises(Stopped):
+        bench.checkpoint()

@@ -4,7 +4,7 @@ import pytest
 
 from drivers.errors import DeviceError, RequestRefused
 from instrument_app.bench.warm_up import warm_up_camera
-from instrument_app.errors import BenchError
+from instrument_app.errors import BenchError, Stopped
 
 
 def emulator_of(rig, source):
@@ -93,3 +93,26 @@ def test_a_failed_connection_names_every_device_and_can_be_tried_again(rig):
     rig.slm.fails_writes = False
     with rig.connect() as bench:
         assert not bench.simulated
+
+
+@pytest.mark.parametrize("is_emergency", [False, True])
+def test_a_stop_ends_the_warm_up_of_a_laser(rig, source, is_emergency, monkeypatch):
+    emulator = emulator_of(rig, source)
+    start = emulator.start
+    with rig.connect(real_time=True) as bench:
+        bench.prepare()
+
+        def start_slowly(delay_s):
+            start(300.0)
+            monkeypatch.setattr(rig.clock, "sleep", stop_while_waiting)
+
+        def stop_while_waiting(seconds, sleep=rig.clock.sleep):
+            bench.emergency_stop() if is_emergency else bench.control.stop()
+            sleep(seconds)
+
+        emulator.start, began_s = start_slowly, bench.cost.seconds
+        with pytest.raises(Stopped):
+            bench.illuminate(source, 10.0)
+        assert bench.cost.seconds - began_s < 100  # on the virtual clock
+        assert emulator.ready_ns is None
+        assert rig.is_safe
