@@ -82,6 +82,8 @@ def open_window(
         finally:
             if window.workspace:
                 window.workspace.link.close()
+    if window.workspace and (unsafe := window.workspace.link.station.left_unsafe):
+        raise unsafe
     if failures:
         raise failures[0]
 

@@ -23,10 +23,9 @@ class LightControls(QWidget):
 
     def switch(self, is_on: bool) -> None:
         if not is_on:
-            self._station.by_hand("Blocking the light", lambda controls: controls.darken())
+            self._station.darken()
             return
-        light = ManualLight.model_validate(self.form.entries())
-        self._station.by_hand("Turning the light on", lambda controls: controls.shine(light))
+        self._station.shine(ManualLight.model_validate(self.form.entries()))
         if self._with_live_view:
             self._station.watch(True)
 

@@ -35,12 +35,14 @@ class Connection:
         self.live.rest()
         return failures
 
-    def close(self) -> None:
-        self.make_safe()
+    def close(self) -> list[Exception]:
+        """Returns the steps to safety that failed."""
+        failures = self.make_safe()
         self._closing.set()
         self._reader.join()
         self.live.close()
         self.bench.close()
+        return failures
 
     def _read_lights(self) -> None:
         period_s = READ_EVERY_S if self.bench.config.all_simulated else REAL_LIGHTS_EVERY_S

@@ -4,8 +4,10 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from traceback import format_exception_only
 
 from instrument_app.bench.bench import NOT_SAFE
 from instrument_app.bench.config import BenchConfig
@@ -14,6 +16,7 @@ from instrument_app.errors import BenchError, InputError, Stopped
 from instrument_app.procedures.execute import execute
 from instrument_app.procedures.jobs import BenchParameters, Job, new_job, resumed_job
 from instrument_app.procedures.live.controls import ManualControls
+from instrument_app.procedures.live.settings import ManualLight
 from instrument_app.procedures.station.connection import Connection
 from instrument_app.procedures.station.relay import Relay
 
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 Order = tuple[str, Callable[[], None]]  # what to call it while it lasts, and the work
 PROCEDURE, MAKING_SAFE = "Working", "Making the bench safe"
+LIGHTING, DARKENING = "Turning the light on", "Blocking the light"
 
 
 class Station:
@@ -38,6 +42,7 @@ class Station:
         self.queue: list[Job] = []
         self.queue_runs = self.live_wanted = self.halted = False
         self.skip_waiting = True  # on the simulated bench
+        self.left_unsafe: BenchError | None = None  # by closing, when nobody hears a failure
         self._tell = tell
         self._orders: deque[Order] = deque()
         self._doing: str | None = None
@@ -107,6 +112,17 @@ class Station:
         self._refuse_unless_free()
         self._order(activity, lambda: work(self.connected().controls))
 
+    def shine(self, light: ManualLight) -> None:
+        self.by_hand(LIGHTING, lambda controls: controls.shine(light))
+
+    def darken(self) -> None:
+        """Also calls off light that still waits for a cold sensor or a warm laser."""
+        with self._changed:
+            self._orders = deque(order for order in self._orders if order[0] != LIGHTING)
+            if self._doing == LIGHTING:
+                self.stop()
+            self.by_hand(DARKENING, ManualControls.darken)
+
     def warm_up(self) -> None:
         def work() -> None:
             self._make_safe()
@@ -135,7 +151,7 @@ class Station:
                 raise InputError(
                     f"A queued run already goes to {job.parameters.out}. Give another."
                 )
-            self.queue.append(job)
+            self.queue.append(replace(job))  # a copy, so that one of two alike can be removed
         self._tell("queue")
 
     def dequeue(self, job: Job) -> None:
@@ -161,9 +177,12 @@ class Station:
             control.go_on()
 
     def stop(self) -> None:
-        """End the order in hand and drop those behind it. The queue keeps its runs, and waits."""
+        """End the order in hand, and drop those behind it unless they stop the light.
+
+        The queue keeps its runs, and waits.
+        """
         with self._changed:
-            self._orders.clear()
+            self._orders = deque(o for o in self._orders if o[0] in (DARKENING, MAKING_SAFE))
             self.queue_runs, self._stopping = False, True
             if connection := self.connection:
                 connection.bench.control.stop()
@@ -217,7 +236,10 @@ class Station:
                 except Exception as error:
                     self._recover(error, was_live=work == self._watch)
         finally:
-            self._disconnect()
+            try:
+                self._disconnect()
+            except BenchError as error:
+                self.left_unsafe = error
 
     def _next_work(self) -> Callable[[], None] | None:
         with self._changed:
@@ -281,8 +303,11 @@ class Station:
         is_refusal = isinstance(error, InputError) and not was_live
         if not is_refusal:
             self.queue_runs = self.live_wanted = False
-            if self.connection:
-                self.connection.make_safe()
+            failures = self.connection.make_safe() if self.connection else []
+            if failures and isinstance(error, Stopped):
+                error = _unsafe(failures)
+            elif failures and NOT_SAFE not in "".join(format_exception_only(error)):
+                error.add_note(NOT_SAFE)
         if not (isinstance(error, Stopped) and self._stopping):
             self._tell("failure", error=error)
         elif not was_live:
@@ -290,11 +315,17 @@ class Station:
 
     def _make_safe(self) -> None:
         if self.connection and (failures := self.connection.make_safe()):
-            raise BenchError(f"{NOT_SAFE} {failures[0]}")
+            raise _unsafe(failures)
 
     def _disconnect(self) -> None:
         connection, self.connection = self.connection, None
         if connection:
-            connection.close()
+            failures = connection.close()
             log.info("Disconnected.")
             self._tell("connection")
+            if failures:
+                raise _unsafe(failures)
+
+
+def _unsafe(failures: list[Exception]) -> BenchError:
+    return BenchError(f"{NOT_SAFE} {failures[0]}")

@@ -1,0 +1,124 @@
+"""Orders that overtake each other, and a bench that cannot be made safe."""
+
+import threading
+from queue import SimpleQueue
+
+import pytest
+
+from drivers.errors import DeviceError
+from instrument_app.bench.bench import NOT_SAFE
+from instrument_app.bench.config import simulated_config
+from instrument_app.procedures.jobs import new_job
+from instrument_app.procedures.live.settings import ManualLight
+from instrument_app.procedures.parameters import CountParameters
+from instrument_app.procedures.station.station import Station
+
+PATIENCE_S = 120  # only a failing test waits this long
+
+
+@pytest.fixture
+def failures():
+    return SimpleQueue()
+
+
+@pytest.fixture
+def station(failures):
+    connected = threading.Event()
+
+    def tell(topic, **data):
+        if topic == "connection":
+            connected.set()
+        elif topic == "failure":
+            failures.put(data["error"])
+
+    station = Station(tell)
+    station.connect(simulated_config(flawless=True))
+    assert connected.wait(PATIENCE_S)
+    yield station
+    station.close()
+    station.wait_until_closed()
+
+
+def finish_orders(station):
+    done = threading.Event()
+    station.by_hand("Waiting", lambda controls: done.set())
+    assert done.wait(PATIENCE_S)
+
+
+def unplug_the_laser(station):
+    def fail():
+        raise DeviceError("The laser does not answer.")
+
+    station.connection.bench.light("spdc").turn_off = fail
+
+
+class Delay:
+    """Keeps the bench's thread where it calls this, until the `with` block ends."""
+
+    def __init__(self):
+        self._reached, self._over = threading.Event(), threading.Event()
+
+    def __call__(self, *_):
+        self._reached.set()
+        self._over.wait(PATIENCE_S)
+
+    def __enter__(self):
+        assert self._reached.wait(PATIENCE_S)
+
+    def __exit__(self, *_):
+        self._over.set()
+
+
+def test_light_off_calls_off_light_that_waits_for_the_sensor(station, failures):
+    bench, cooling, unblockings = station.connection.bench, Delay(), []
+    bench.on_checkpoint = cooling
+    bench.light("spdc").unblock = lambda: unblockings.append(True)
+    station.shine(ManualLight())
+    station.shine(ManualLight())
+    with cooling:
+        station.darken()
+    finish_orders(station)
+    assert unblockings == []
+    assert failures.empty()
+
+
+def test_a_stop_does_not_drop_light_off(station):
+    laser, moving = station.connection.bench.light("spdc"), Delay()
+    station.shine(ManualLight())
+    station.by_hand("Changing the object", moving)
+    with moving:
+        assert laser.status().shining
+        station.darken()
+        station.stop()
+    finish_orders(station)
+    assert not laser.status().shining
+
+
+def test_a_stop_tells_of_a_bench_that_is_not_safe(station, failures):
+    station.connection.bench.on_checkpoint = cooling = Delay()
+    unplug_the_laser(station)
+    station.shine(ManualLight())
+    with cooling:
+        station.stop()
+    assert str(failures.get(timeout=PATIENCE_S)) == f"{NOT_SAFE} The laser does not answer."
+
+
+def test_disconnecting_tells_of_a_bench_that_is_not_safe(station, failures):
+    unplug_the_laser(station)
+    station.disconnect()
+    assert NOT_SAFE in str(failures.get(timeout=PATIENCE_S))
+
+
+def test_closing_keeps_word_of_a_bench_that_is_not_safe(station):
+    unplug_the_laser(station)
+    station.close()
+    station.wait_until_closed()
+    assert NOT_SAFE in str(station.left_unsafe)
+
+
+def test_one_of_two_equal_runs_can_leave_the_queue(station):
+    job = new_job(CountParameters(), station.connection.bench.config)
+    station.enqueue(job)
+    station.enqueue(job)
+    station.dequeue(station.queue[0])
+    assert len(station.queue) == 1
