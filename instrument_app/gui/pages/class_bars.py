@@ -16,13 +16,17 @@ class ClassBars(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.bars: list[tuple[str, float]] = []
+        self._winning: float | None = None
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
 
-    def show_belief(self, classes: Sequence[str], probabilities: Sequence[float]) -> None:
+    def show_belief(
+        self, classes: Sequence[str], probabilities: Sequence[float], has_winner: bool = False
+    ) -> None:
         """The classes keep their order, unless there are too many to show."""
         bars = list(zip(classes, probabilities, strict=True))
         likeliest = sorted(bars, key=lambda bar: -bar[1])[:MOST_BARS]
         self.bars = bars if len(bars) <= MOST_BARS else likeliest
+        self._winning = max(probabilities) if has_winner else None
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -30,7 +34,7 @@ class ClassBars(QWidget):
             return
         height = min(self.height() / len(self.bars), TALLEST_ROW_PIXELS)
         name_width, bar_width = 0.27 * self.width(), 0.55 * self.width()
-        best, align, font = max(p for _, p in self.bars), Qt.AlignmentFlag, self.font()
+        align, font = Qt.AlignmentFlag, self.font()
         font.setPixelSize(int(min(max(0.5 * height, theme.FONT_PIXELS), 17)))
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
@@ -46,4 +50,5 @@ class ClassBars(QWidget):
                 track = QRectF(name_width, line.top() + 0.2 * height, bar_width, 0.6 * height)
                 painter.fillRect(track, QColor(theme.FIELD))
                 track.setWidth(probability * bar_width)
-                painter.fillRect(track, QColor(theme.GOOD if probability == best else theme.ACCENT))
+                colour = theme.GOOD if probability == self._winning else theme.ACCENT
+                painter.fillRect(track, QColor(colour))

@@ -47,6 +47,7 @@ class ClassifyPage(Page):
         link.on("runs", self._offer_runs)
         link.on("began", self._begin)
         link.on("belief", self._take_belief)
+        link.on("ended", self._end)
 
     def load(self, settings: Mapping[str, Any]) -> None:
         folder = Path(settings["run"]).resolve()
@@ -77,8 +78,8 @@ class ClassifyPage(Page):
         self.history = CurvePanel(
             "Shot by shot", "The likeliest classes' probabilities.", ("shots", "probability")
         )
-        self.history.plot.setYRange(0, 1)
         self.history.shots_along_x()
+        self.history.plot.setYRange(0, 1)  # afterwards, since a logarithmic axis frees the range
         top = row(self.answer, self.shots, shares=(3, 1))
         bottom = row(card("Probabilities", self.bars), self.history, shares=(1, 1))
         return holder(column(top, bottom, shares=(1, 3)))
@@ -127,6 +128,17 @@ class ClassifyPage(Page):
             self.answer.say("–")
             self.shots.say("0")
 
+    def _end(self, job: Job, result: dict[str, Any] | None) -> None:
+        """In a long measurement, the last shots are judged only for the result."""
+        if job.command in self.commands and result:
+            classes, probabilities = zip(*result["probabilities"].items(), strict=True)
+            self._take_belief(
+                shots=result["shots"],
+                classes=classes,
+                probabilities=probabilities,
+                verdict=result["verdict"],
+            )
+
     def _take_belief(self, **belief: Any) -> None:
         self._waiting.append(belief)
         if not self._player.isActive():
@@ -146,7 +158,7 @@ class ClassifyPage(Page):
         else:
             self.answer.say(classes[ranked[0]], f"{probabilities[ranked[0]]:.1%}", theme.GOOD)
         self.shots.say(f"{belief['shots']:,}")
-        self.bars.show_belief(classes, probabilities)
+        self.bars.show_belief(classes, probabilities, has_winner=not verdict)
         if ranked[0] not in self._curved:
             self._curved = sorted(ranked[:MOST_CURVES])
             self.history.clear()

@@ -126,7 +126,7 @@ class TrainPage(Page):
 
     def _end(self, job: Job, result: dict[str, Any] | None) -> None:
         if job.command in self.commands:
-            self.progress.end(result is not None)
+            self.progress.end(result)
             if result:
                 header, *rows = zip(*conditions_table(result["conditions"]), strict=True)
                 self.results.fill(("Simulated" * result["simulated"], *header[1:]), rows)

@@ -1,5 +1,6 @@
 """Training as it goes. Any key of a topic may be missing, since conditions differ."""
 
+from functools import partial
 from typing import Any
 
 from PySide6.QtWidgets import QWidget
@@ -12,10 +13,15 @@ from instrument_app.gui.widgets import STRETCH, Label, card, column, row, set_ti
 from instrument_app.learning.plan import DIGITAL_EPOCHS
 from instrument_app.procedures.jobs import Job
 from instrument_app.procedures.station.training_log import TrainingLog
+from instrument_app.storage.run import Run
 from sim_drivers.model.pump import GRID_WAISTS
 
-PHASE_TITLES = {"slm": "SLM epoch", "collect": "Collect frames", "digital": "Digital epochs"}
-SPECTRUM_AXES = ("along columns (samples)", "along rows (samples)")
+CYCLES = (
+    {"slm": "SLM epoch", "collect": "Collect frames", "digital": "Digital epochs"},
+    {"shape": "Shape on the model", "confirm": "Confirm on the bench", "validate": "Validate"},
+)
+PHASE_TITLES = {name: title for cycle in CYCLES for name, title in cycle.items()}
+SPECTRUM_AXES = ("tilt along columns (pixels)", "tilt along rows (pixels)")
 PATTERN_AXES = ("along columns (waists)", "along rows (waists)")
 
 
@@ -30,7 +36,9 @@ class TrainingView(QWidget):
         self.shown.setMinimumContentsLength(12)
         set_tip(self.shown, "The condition whose loss and pictures are shown.")
         self.shown.activated.connect(lambda _: self._draw())
-        self.loss = CurvePanel("Loss", "Cross-entropy, epoch by epoch.", ("epoch", "loss"))
+        self.loss = CurvePanel(
+            "Loss", "What training minimises, epoch by epoch.", ("epoch", "loss")
+        )
         self.accuracy = CurvePanel(
             "Validation accuracy", "From sets of 10 shots.", ("epoch", "accuracy")
         )
@@ -52,6 +60,8 @@ class TrainingView(QWidget):
         self.field = ImagePanel("Mean field", "By the fitted model.", "photons a shot")
         for curves in (self.loss, self.accuracy, self.pairs):
             curves.count_along_x()
+            curves.plot.setLimits(yMin=0)
+        self.accuracy.plot.setLimits(yMax=1.02)
         self.tested = AccuracyPanel()
         self._panels = (
             self.loss,
@@ -81,14 +91,24 @@ class TrainingView(QWidget):
     def begin(self, job: Job) -> None:
         self.log = TrainingLog()
         self.cycle.setText("Getting ready")
+        self._show_phase(None)
         self.tested.clear()
         self._follow(None)
         if run := job.resumes:
             self._link.errand("earlier epochs", lambda: TrainingLog.of(run), self._take_earlier)
 
-    def end(self, is_finished: bool) -> None:
-        self.cycle.setText("Finished" if is_finished else "Stopped")
+    def end(self, result: dict[str, Any] | None) -> None:
+        self.cycle.setText("Finished" if result else "Not finished")
         self._show_phase(None)
+        if result:  # the last pattern that was published may not be the one that was kept
+            run = Run(result["run"])
+            take = partial(self._take_kept, self.log)
+            self._link.errand("kept patterns", lambda: TrainingLog.of(run), take)
+
+    def _take_kept(self, log: TrainingLog, saved: TrainingLog) -> None:
+        """`log` is that run's, since the queue may have begun another."""
+        log.pictures |= saved.pictures
+        self._draw()
 
     def _take_earlier(self, earlier: TrainingLog) -> None:
         self.log.put_after(earlier)
@@ -108,6 +128,7 @@ class TrainingView(QWidget):
         self.log.epochs.setdefault(condition, []).append(numbers)
         self._show_phase(self._phase, self.log.epochs_in_phase(condition))
         self._draw_curves()
+        self._remark_on_pattern()
 
     def _take_pattern(self, condition: str, **pictures: Any) -> None:
         self.log.pictures[condition] = pictures
@@ -120,9 +141,10 @@ class TrainingView(QWidget):
 
     def _show_phase(self, phase: str | None, epochs_done: int = 0) -> None:
         self._phase = phase
+        cycle = next((cycle for cycle in CYCLES if phase in cycle), {})
         for name, label in self.phases.items():
             is_now = name == phase
-            label.setVisible(phase is None or phase in self.phases)
+            label.setVisible(name in cycle)
             marks = "●" if is_now else "○"
             if name == "digital":
                 marks = "●" * min(is_now * (epochs_done + 1), DIGITAL_EPOCHS)
@@ -154,13 +176,21 @@ class TrainingView(QWidget):
             self.pairs.draw("", *curve, dots=True)
 
     def _draw_pictures(self) -> None:
-        shown = self.shown.currentText()
-        pictures = self.log.pictures.get(shown, {})
-        self.pattern.remark.setText("none trained" if shown and not pictures else "")
+        pictures = self.log.pictures.get(self.shown.currentText(), {})
+        self._remark_on_pattern()
         if (phase_rad := pictures.get("pattern_rad")) is not None:
             rim = len(phase_rad) // 4  # beyond the beam
             self.pattern.draw_phase(phase_rad[rim:-rim, rim:-rim], GRID_WAISTS / len(phase_rad))
         if (spectrum := pictures.get("pump_spectrum")) is not None:
-            self.spectrum.draw(spectrum, origin=(-(len(spectrum) // 2),) * 2)
+            first, last = map(float, pictures["spectrum_extent_pixels"])
+            step = (last - first) / len(spectrum)
+            self.spectrum.draw(spectrum, origin=(first + step / 2,) * 2, step=step)
         if (field := pictures.get("mean_field")) is not None:
             self.field.draw(field, (0, float(field.max())))
+
+    def _remark_on_pattern(self) -> None:
+        shown = self.shown.currentText()
+        if shown and not self.log.pictures.get(shown):
+            self.pattern.remark.setText("none trained")
+        else:
+            self.pattern.remark.setText(self.log.validation_of_pattern(shown))

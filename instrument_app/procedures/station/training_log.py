@@ -45,3 +45,10 @@ class TrainingLog:
         """How many epochs the latest phase has had."""
         places = [(e.get("cycle"), e.get("phase")) for e in reversed(self.epochs[condition])]
         return len(list(takewhile(lambda place: place == places[0], places)))
+
+    def validation_of_pattern(self, condition: str) -> str:
+        """How it last did against the flat pump, for a training that compares the two."""
+        for epoch in reversed(self.epochs.get(condition, [])):
+            if "shaped_error" in epoch:
+                return f"error {epoch['shaped_error']:.1%}, flat {epoch['flat_error']:.1%}"
+        return ""

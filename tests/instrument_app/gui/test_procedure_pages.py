@@ -207,3 +207,37 @@ def test_unknown_phases_missing_numbers_and_verdicts_are_shown(desk):
     desk.wait(lambda: classify.answer.text == "empty slot")
     assert progress.cycle.text() == "mine"
     assert progress.field.item.image.shape == (5, 5)
+
+
+def test_cat2_shows_its_phases_and_the_pattern_that_was_kept(desk):
+    train, strips = set_up_training(desk, "cat2"), []
+    view, publish = train.progress, desk.station.relay.publish
+
+    def publish_another_pattern(topic, **data):
+        if topic == "pattern":
+            data["mean_field"] = np.zeros((5, 5))
+        publish(topic, **data)
+
+    def note_strip(**_):
+        strips.append([label.text() for label in view.phases.values() if not label.isHidden()])
+
+    desk.station.relay.publish = publish_another_pattern
+    desk.link.on("phase", note_strip)
+    desk.click(train.start)
+    _, kept = Run(desk.outcome()["run"]).metrics("cat2-training")
+    assert strips[0] == ["● Shape on the model", "○ Confirm on the bench", "○ Validate"]
+    desk.wait(lambda: np.array_equal(view.field.item.image, kept["mean_field"]))
+    assert view.pattern.remark.text().startswith("error")
+    drawn = view.spectrum.item.mapRectToParent(view.spectrum.item.boundingRect())
+    assert np.allclose((drawn.left(), drawn.right()), kept["spectrum_extent_pixels"], atol=1e-3)
+
+    classify = desk.go("Classify")
+    desk.wait(lambda: classify.form.entries().get("slot", "").startswith("disc"))
+    desk.choose(classify.form.editors["slot"].choice, "empty")
+    desk.type(classify.form, shots=10)
+    desk.station.relay.publish = lambda topic, **data: None  # the result alone must do
+    desk.click(classify.start)
+    desk.wait(lambda: classify.shots.text == "10")
+    assert classify.answer.text == "empty slot"
+    low, high = classify.history.plot.viewRange()[1]
+    assert low <= 0 < 1 <= high
