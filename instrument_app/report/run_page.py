@@ -152,6 +152,8 @@ def _settings(run: Run, record: Mapping[str, Any]) -> Iterator[Section]:
         lines += [*task.notes, *(f"Passed over {what}" for what in task.passed_over)]
         yield Section("Task", "\n\n".join(lines))
     rows = [("started", record["started"])]
-    rows += [(key, value) for key, value in record["parameters"].items() if value not in (None, [])]
+    rows += [
+        (key, str(value)) for key, value in record["parameters"].items() if value not in (None, [])
+    ]
     rows += [(name, f"{d['model']}, serial {d['serial']}") for name, d in record["devices"].items()]
     yield Section("Settings", table=[("Setting", "Value"), *rows, *record["versions"].items()])

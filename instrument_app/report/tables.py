@@ -45,6 +45,8 @@ def _columns(summary: Mapping[str, Any]) -> dict[str, object]:
         }
     else:
         columns["validation accuracy, 10 shots"] = summary["validation_accuracy"]
+    if "pattern_kept" in summary:
+        columns["pattern"] = "kept" if summary["pattern_kept"] else "dropped"
     return columns | {
         "photons a shot": _rounded(summary["photons_per_shot"]),
         "clicks a shot": _rounded(summary["clicks_per_shot"]),

@@ -18,7 +18,7 @@ NOT_RESUMABLE = ("record", "analyze")
 class RunEntry:
     folder: Path
     command: str = ""
-    status: str = "damaged"  # or finished, unfinished, stopped, failed
+    status: str = "damaged"  # or finished, unfinished, stopped, failed, refused
     started: str = ""
     simulated: bool | None = None
     parameters: dict[str, Any] | None = None
@@ -29,7 +29,8 @@ class RunEntry:
 
     @property
     def can_resume(self) -> bool:
-        return self.status not in ("finished", "damaged") and self.command not in NOT_RESUMABLE
+        is_open = self.status in ("unfinished", "stopped", "failed")
+        return is_open and self.command not in NOT_RESUMABLE
 
 
 def list_runs(places: Iterable[Path]) -> list[RunEntry]:
