@@ -32,6 +32,9 @@ TUNED_ON = (
     "apple,bat,bell,Bone,bottle,camel,children,classic,Comma,cup,elephant,face,fish,fountain,Glas,"
     "guitar,hammer,HCircle,Heart,jar,Misk,pencil,rat,sea_snake,spoon,teddy,watch"
 )
+PERFECTLY_PLACED = dict.fromkeys(
+    ("object_shift_pixels", "object_scale_error", "object_rotation_deg", "landing_jitter_pixels"), 0
+)
 CONDITIONS = {
     "decoder": {"source": "spdc", "decoder": "mean_likelihood"},
     "decoder-pairs": {"source": "spdc", "decoder": "likelihood"},
@@ -210,7 +213,10 @@ def main(study, folder, images):
         flawless = measure_all(
             folder, {"flawless": vehicles["vehicles"]}, ["cat"], {"flawless": True}
         )
-        print_conditions(flawless | measure_all(folder, vehicles, ["cat"]))
+        placed = measure_all(
+            folder, {"placed": vehicles["vehicles"]}, ["cat"], {"truth": PERFECTLY_PLACED}
+        )
+        print_conditions(flawless | placed | measure_all(folder, vehicles, ["cat"]))
     elif study == "cells":
         print_conditions(measure_all(folder, {"cells": {"objects": images}}, ["cat", "cat2"]))
     else:
