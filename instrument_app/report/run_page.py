@@ -7,7 +7,7 @@ from instrument_app.analysis.pairs import PairPeak
 from instrument_app.analysis.sum_image import SumImage
 from instrument_app.procedures.parameters import CALIBRATION_STEPS
 from instrument_app.report import training_figures
-from instrument_app.report.analysis_page import MAX_DRAWN_PAIR_PIXELS
+from instrument_app.report.analysis_page import DARK_ROWS, MAX_DRAWN_PAIR_PIXELS
 from instrument_app.report.calibration_figures import calibration_figures
 from instrument_app.report.frame_figures import clicks_figure
 from instrument_app.report.page import Section, write_page
@@ -136,11 +136,19 @@ def _calibrations(run: Run) -> Iterator[Section]:
     for step in filter(calibrations.__contains__, CALIBRATION_STEPS):
         found = calibrations[step]
         text = f"{found.advice} Taken {found.taken}, with {found.cost.frames:,} frames."
-        rows = [(name, value, found.errors.get(name)) for name, value in found.values.items()]
+        rows = [
+            (_with_unit(name), value, found.errors.get(name))
+            for name, value in found.values.items()
+        ]
         table = [("Quantity", "Value", "Standard error"), *rows] if rows else None
         yield Section(
             f"Calibration: {step}", text, calibration_figures(found), table, found.verdict
         )
+
+
+def _with_unit(name: str) -> str:
+    """Most names carry their own."""
+    return f"{name} ({DARK_ROWS[name][1]})" if name in DARK_ROWS else name
 
 
 def _settings(run: Run, record: Mapping[str, Any]) -> Iterator[Section]:
