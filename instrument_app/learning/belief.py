@@ -11,7 +11,7 @@ from torch import Tensor
 
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.likelihood import OTHER_OUTCOMES
-from instrument_app.learning.stopping import MAX_SHOTS, doubt_left
+from instrument_app.learning.stopping import doubt_left, is_judged
 
 
 class Belief:
@@ -28,9 +28,7 @@ class Belief:
         shot = self._classifier.embed(torch.from_numpy(clicks).reshape(1, -1))
         self._embedded.append(shot)
         self._total = self._total + shot
-        # Attention costs the square of the shots, and one among hundreds changes little.
-        shots = len(self._embedded)
-        if shots <= MAX_SHOTS or shots % MAX_SHOTS == 0 or not self._classifier.network:
+        if is_judged(self._classifier, len(self._embedded)):
             self.judge()
 
     def judge(self) -> None:

@@ -59,6 +59,12 @@ def doubt_left(probabilities: Tensor, shots: int) -> Tensor:
     return doubt.masked_fill(is_early, math.inf)
 
 
+def is_judged(classifier: Classifier, shots: int) -> bool:
+    """Attention costs the square of the shots, so a network is asked less often as they add up."""
+    apart = 1 if shots <= 40 else 10 if shots <= MAX_SHOTS else MAX_SHOTS
+    return classifier.network is None or shots % apart == 0
+
+
 def stopping_outcomes(
     trial: Trial, doubts: NDArray[np.float64] = DOUBTS
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -68,6 +74,8 @@ def stopping_outcomes(
     going, totals = torch.arange(runs), torch.zeros_like(trial.embedded[:, 0])
     for shots in range(1, length + 1):
         totals += trial.embedded[going, shots - 1]
+        if shots < length and not is_judged(trial.classifier, shots):
+            continue
         so_far = partial(trial.embedded[:, :shots].index_select, 0, going)
         probabilities = trial.classifier.probabilities(totals / shots, shots, so_far)
         ends = (doubt_left(probabilities, shots)[:, None] <= limits) | (shots == length)

@@ -29,7 +29,7 @@ from instrument_app.storage.files import write_arrays
 # Bench time for one condition, for each training or validation object.
 SIMULATED_S_AN_OBJECT = 190.0
 REAL_S_AN_OBJECT = 48.0
-QUICK_S_AN_OBJECT = 18.0
+QUICK_S_AN_OBJECT = 14.0
 LONGEST_DEFAULT_S = 24 * 3600.0
 USUAL_CHANGE_S, USUAL_SETTLE_S = 1.0, 0.1
 TEST_SHOTS, QUICK_TEST_SHOTS = 2000, 200
