@@ -1,6 +1,7 @@
 """The `photoncat` command. Heavy imports wait until a command runs, so that `--help` is quick."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -199,6 +200,8 @@ def _execute(job: "Job", json: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # torch's idle threads otherwise spin so long that other work on the PC slows it severalfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     # A Windows console, or a pipe, may lack the Greek letters in results.
     stream: Any
     for stream in (sys.stdout, sys.stderr):

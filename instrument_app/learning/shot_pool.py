@@ -38,11 +38,10 @@ class ShotPool:
 
     def mean_clicks(self) -> Tensor:
         """objects × pixels."""
-        totals = [
-            self._unpack(shots[: self.shots_per_object]).sum(0, dtype=torch.int32)
-            for shots in self._packed
-        ]
-        return torch.stack(totals) / self.shots_per_object
+        means = np.empty((len(self._slots), self._side**2), np.float32)
+        for mean, shots in zip(means, self._packed[:, : self.shots_per_object], strict=True):
+            self._unpack(shots).numpy().mean(axis=0, out=mean)
+        return torch.from_numpy(means)
 
     def draw(self, rng: np.random.Generator, sets: int, shots: int) -> tuple[Tensor, Tensor]:
         """sets × shots × pixels, and the labels. Each set is warped a little, as objects vary."""

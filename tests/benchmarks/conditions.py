@@ -86,7 +86,8 @@ def drawn_subsets(folder, images):
         if accuracy >= 0.95:
             kept[label] = task
         if len(kept) == 2:
-            return kept
+            break
+    return kept
 
 
 def spread(values, digits):

@@ -15,7 +15,7 @@ NAME = "shapes"
 OBJECTS_PER_CLASS = 20
 SEED = 710
 # The difficulty: a shape's longer side over the region's. Smaller shapes pass fewer photons.
-SIZE_FRACTION = 0.44
+SIZE_FRACTION = 0.45
 
 _SIZE_SPREAD = 0.06
 _STRETCH_SPREAD = 0.12
