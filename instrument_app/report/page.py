@@ -10,6 +10,7 @@ from typing import Literal
 import jinja2
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import ScalarFormatter
 
 from instrument_app.report.tables import cell_text
 
@@ -48,7 +49,12 @@ def _png_base64(figure: Figure) -> str:
 
 def figure_png(figure: Figure, dpi: float = FIGURE_DPI) -> bytes:
     # Class and file names may hold dollar signs. Only matplotlib's own tick labels are formulas.
-    for text in figure.findobj(Text):
+    axes = (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis))
+    named = (axis for axis in axes if not isinstance(axis.get_major_formatter(), ScalarFormatter))
+    for text in [
+        *(tick for axis in named for tick in axis.get_ticklabels()),
+        *figure.findobj(Text),
+    ]:
         if "$" in text.get_text() and r"\mathdefault" not in text.get_text():
             text.set_parse_math(False)
     picture = io.BytesIO()

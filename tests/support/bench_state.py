@@ -42,6 +42,7 @@ def record_calls(bench, **methods_by_device):
 def switch_room_light_on(bench, electrons_per_s=20_000):
     sensor = bench.simulation.sensor
     sensor._truth = sensor._truth.model_copy(update={"stray_electrons_per_s": electrons_per_s})
+    sensor._pixel_tables.cache_clear()
 
 
 def break_light(light, **status):
