@@ -13,18 +13,21 @@ from instrument_app.bench.config import simulated_config
 from instrument_app.bench.connect import connect
 from instrument_app.procedures.calibration.steps import STEPS, Calibrator
 from instrument_app.procedures.monitor import Monitor
-from tests.support.truth import calibration_errors, gradient_cosine
+from tests.support.truth import calibration_errors, gradient_cosines
 
 
 def measure(seed):
     with connect(simulated_config(seed)) as bench:
         calibrated = Calibrator(bench).ensure(set(STEPS) - {"objects"}, Monitor())
         model, rng = calibrated.calibrations["model"].values, np.random.default_rng(seed)
+        flat, random = (gradient_cosines(calibrated, rng, is_random) for is_random in (False, True))
         return calibration_errors(calibrated) | {
             "unseen_means_chi2": model["unseen_means_chi2"],
             "unseen_sums_chi2": model["unseen_sums_chi2"],
-            "one_less_cosine_flat": 1 - gradient_cosine(calibrated, rng, random_pattern=False),
-            "one_less_cosine_random": 1 - gradient_cosine(calibrated, rng, random_pattern=True),
+            "one_less_mean_cosine_flat": 1 - flat.mean(),
+            "one_less_mean_cosine_random": 1 - random.mean(),
+            "losses_under_0.9_flat": (flat < 0.9).sum(),
+            "losses_under_0.9_random": (random < 0.9).sum(),
             "frames": bench.cost.frames,
             "bench_minutes": bench.cost.seconds / 60,
             "warnings": sum(c.verdict != "good" for c in calibrated.calibrations.values()),

@@ -104,7 +104,7 @@ if __name__ == "__main__":
     with threadpool_limits(1), tempfile.TemporaryDirectory() as os.environ["PHOTONCAT_HOME"]:
         raw_frames()
         covariance()
-        for side, shots in ((23, 5000), (128, 200), (512, 20)):
+        for side, shots in ((23, 5000), (128, 200), (512, 20), (512, 200)):
             sum_image(side, shots)
         for side in (23, 64, 128):
             gradient(side)

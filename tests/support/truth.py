@@ -71,8 +71,8 @@ def true_mean_field(world, levels, region):
     return np.tensordot(power[strong], np.sinc(phase.astype(np.float32) / np.pi) ** 2, 1)
 
 
-def gradient_cosine(calibrated, rng, random_pattern, cells=5):
-    """Between the model's gradient of a random smooth score and the true bench's differences."""
+def gradient_cosines(calibrated, rng, random_pattern, cells=5, losses=20):
+    """Between the model's gradients of random smooth losses and the true bench's differences."""
     region, samples = calibrated.region, calibrated.grid.samples
     base_rad = calibrated.untrained_rad
     if random_pattern:
@@ -80,18 +80,25 @@ def gradient_cosine(calibrated, rng, random_pattern, cells=5):
 
     def smooth(coarse, size):
         return torch.nn.functional.interpolate(
-            coarse[None, None], size, mode="bicubic", align_corners=True
-        )[0, 0]
+            coarse[None], size, mode="bicubic", align_corners=True
+        )[0]
 
-    score = smooth(torch.tensor(rng.normal(size=(4, 4))).float(), region.shape)
-    knobs = torch.zeros(cells, cells, requires_grad=True)
-    photons = calibrated.model().detection(base_rad + smooth(knobs, samples)).photons()
-    (modelled,) = torch.autograd.grad((photons * score).sum(), knobs)
+    weights = smooth(torch.tensor(rng.normal(size=(losses, 4, 4))).float(), region.shape)
+    knobs = torch.zeros(1, cells, cells, requires_grad=True)
+    photons = calibrated.model().detection(base_rad + smooth(knobs, samples)[0]).photons()
+    modelled = torch.stack(
+        [
+            torch.autograd.grad((photons * w).sum(), knobs, retain_graph=True)[0].flatten()
+            for w in weights
+        ]
+    )
 
-    def true_score(knobs):
-        levels = calibrated.renderer.levels(base_rad + smooth(knobs, samples))
-        return (true_mean_field(calibrated.bench.simulation, levels, region) * score.numpy()).sum()
+    def true_losses(knobs):
+        levels = calibrated.renderer.levels(base_rad + smooth(knobs, samples)[0])
+        return (true_mean_field(calibrated.bench.simulation, levels, region) * weights.numpy()).sum(
+            (1, 2)
+        )
 
-    nudges = 0.3 * torch.eye(cells**2).reshape(-1, cells, cells)
-    true = torch.tensor([true_score(nudge) - true_score(-nudge) for nudge in nudges])
-    return torch.cosine_similarity(modelled.flatten(), true.float(), dim=0).item()
+    nudges = 0.3 * torch.eye(cells**2).reshape(-1, 1, cells, cells)
+    true = torch.tensor(np.array([true_losses(nudge) - true_losses(-nudge) for nudge in nudges]))
+    return torch.cosine_similarity(modelled, true.T.float()).numpy()

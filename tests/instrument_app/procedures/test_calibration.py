@@ -16,7 +16,7 @@ from instrument_app.procedures.calibration.steps import STEPS, Calibrator
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.calibrations import load_calibration
 from tests.support.benches import FLAWED_SEED, Recorder, sim_config
-from tests.support.truth import calibration_errors, gradient_cosine
+from tests.support.truth import calibration_errors, gradient_cosines
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +59,8 @@ def test_the_stated_errors_cover_the_truth(calibrated):
 def test_the_model_predicts_unseen_patterns_and_the_true_gradient(calibrated):
     values, rng = calibrated.calibrations["model"].values, np.random.default_rng(0)
     assert max(values["unseen_means_chi2"], values["unseen_sums_chi2"]) < 1.5
-    assert gradient_cosine(calibrated, rng, random_pattern=False, cells=3) > 0.9
-    assert gradient_cosine(calibrated, rng, random_pattern=True, cells=3) > 0.9
+    assert gradient_cosines(calibrated, rng, random_pattern=False, cells=3).mean() > 0.9
+    assert gradient_cosines(calibrated, rng, random_pattern=True, cells=3).mean() > 0.9
 
 
 def test_objects_are_registered_measured_or_found_wrong(calibrated):
