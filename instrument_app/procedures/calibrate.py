@@ -83,7 +83,6 @@ def preparation_cost(run: Run) -> Cost:
 def _ensure(context: Context, steps: list[str], anew: list[str]) -> CalibratedBench:
     bench, run = context.bench, context.run
     calibrator = Calibrator(bench, context.task)
-    calibrator.refuse_impossible(steps)
     before = bench.cost
     bench.prepare(sources_of(steps))
     run.update(preparation=asdict(bench.cost - before))

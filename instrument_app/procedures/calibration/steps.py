@@ -150,12 +150,6 @@ class Calibrator:
         has_devices = set(STEPS[name].devices) <= set(self._bench.devices.by_name)
         return has_devices and (name != "objects" or self._task is not None)
 
-    def refuse_impossible(self, names: Iterable[str]) -> None:
-        for name in names:
-            if not self.is_possible(name):
-                lacking = "--objects and a [changer]" if name == "objects" else "a [reference]"
-                raise InputError(f"The {name} calibration needs {lacking} in bench.toml.")
-
     def ensure(
         self,
         names: Iterable[str],
