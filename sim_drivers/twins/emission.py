@@ -18,6 +18,8 @@ from sim_drivers.model.bbo import Crystal
 from sim_drivers.twins.random_bits import STEP, coarse_uniform, draw, fine_uniform, new_key, word
 
 NEGLIGIBLE_SHARE = 1e-9
+BATCH_PAIRS = 256
+MISSED = -1
 TAIL_TABLE_SIZE = 2**14
 # Spreading s over this much of its grid cell cancels the grid's error at a pixel's edge.
 CELL_SPREAD = 2 / 3
@@ -108,7 +110,7 @@ def add_photons(
     _add_pairs(new_key(rng), electrons, pairs, emission, screen, photons_per_pair, _DIRECTIONS)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@numba.njit(cache=True, nogil=True)
 def _add_pairs(
     counter: np.uint64,
     electrons: NDArray[np.int32],
@@ -118,57 +120,100 @@ def _add_pairs(
     photons_per_pair: int,
     directions: NDArray[np.float32],
 ) -> None:
-    cumulative, guide, components = emission.cumulative, emission.guide, emission.components
-    phase_by_tail, to_object, image = emission.phase_by_tail, screen.to_object, screen.transmission
-    spread = emission.spread_rad_per_um
-    rows, columns = electrons.shape[1:]
+    """Batches pass through short loops, in which the processor works on many pairs at once."""
+    bits, drawn = np.empty((3, BATCH_PAIRS), np.uint64), np.empty((5, BATCH_PAIRS))
+    cells = np.empty((2, BATCH_PAIRS), np.int32)
+    sum_bits, difference_bits, survival_bits = bits[0], bits[1], bits[2]
     for frame in range(len(electrons)):
-        for _ in range(pairs[frame]):
-            counter += STEP
-            sum_bits = word(counter)
-            difference_bits = word(sum_bits)
-            survival_bits = word(difference_bits)
-
-            chance = fine_uniform(sum_bits)
-            pick = guide[int(chance * len(guide))]
-            while cumulative[pick] < chance:
-                pick += 1
-            s_row = components[pick, 0] + spread * (coarse_uniform(sum_bits, 0) - 0.5)
-            s_column = components[pick, 1] + spread * (coarse_uniform(sum_bits, 1) - 0.5)
-
-            tail = fine_uniform(difference_bits) * components[pick, 3] * (TAIL_TABLE_SIZE / math.pi)
-            below = int(tail)
-            phase = phase_by_tail[below]
-            phase += (tail - below) * (phase_by_tail[below + 1] - phase)
-            d = math.sqrt(max(phase - components[pick, 2], 0.0) * emission.difference2_per_rad)
-            angle = draw(difference_bits, 0) % np.uint64(DIRECTION_COUNT)
-            d_row, d_column = d * directions[angle, 0], d * directions[angle, 1]
-
-            # A lens places a photon by its angle, so the redder of a pair lands farther out.
-            redshift = screen.relative_bandwidth * (coarse_uniform(difference_bits, 1) - 0.5)
+        for done in range(0, pairs[frame], BATCH_PAIRS):
+            count = min(pairs[frame] - done, BATCH_PAIRS)
+            for pair in range(count):
+                counter += STEP
+                sum_bits[pair] = word(counter)
+            for pair in range(count):
+                difference_bits[pair] = word(sum_bits[pair])
+            for pair in range(count):
+                survival_bits[pair] = word(difference_bits[pair])
+            _draw_pairs(count, sum_bits, difference_bits, emission, directions, drawn)
             for photon in range(photons_per_pair):
-                side = 1 - 2 * photon
-                q_row = (s_row + side * d_row) * (1 + side * redshift) / 2
-                q_column = (s_column + side * d_column) * (1 + side * redshift) / 2
-                row, on_row = _cell(screen.axis_row + q_row * screen.pixels_per_wavevector, rows)
-                column, on_column = _cell(
-                    screen.axis_column + q_column * screen.pixels_per_wavevector, columns
-                )
-                y, on_y = _cell(
-                    to_object[0, 0] * q_row + to_object[0, 1] * q_column + to_object[0, 2],
-                    len(image),
-                )
-                x, on_x = _cell(
-                    to_object[1, 0] * q_row + to_object[1, 1] * q_column + to_object[1, 2],
-                    len(image),
-                )
-                survives = coarse_uniform(survival_bits, photon) < screen.efficiency * image[y, x]
-                electrons[frame, row, column] += survives & on_row & on_column & on_y & on_x
+                _find_cells(count, drawn, 1 - 2 * photon, screen, electrons.shape[1:], cells)
+                _detect(count, cells, survival_bits, photon, screen, electrons[frame].reshape(-1))
 
 
-@numba.njit(inline="always")
-def _cell(position: float, size: int) -> tuple[np.uint64, bool]:
-    """A safe index and whether the position is inside, without a branch to mispredict."""
-    index = np.uint64(np.int64(np.floor(position)))
-    inside = index < np.uint64(size)
-    return index * np.uint64(inside), bool(inside)
+@numba.njit(cache=True, fastmath=True)
+def _draw_pairs(
+    count: int,
+    sum_bits: NDArray[np.uint64],
+    difference_bits: NDArray[np.uint64],
+    emission: Emission,
+    directions: NDArray[np.float32],
+    drawn: NDArray[np.float64],
+) -> None:
+    """Fill `drawn` with s and d, row and column each, and the redshift as a share of the band."""
+    cumulative, guide, components = emission.cumulative, emission.guide, emission.components
+    phase_by_tail, spread = emission.phase_by_tail, emission.spread_rad_per_um
+    picks = np.empty(count, np.uint64)
+    for pair in range(count):
+        chance = fine_uniform(sum_bits[pair])
+        pick = np.uint64(guide[np.uint32(chance * len(guide))])
+        pick += np.uint64(cumulative[pick] < chance)  # the likeliest step, without a branch
+        while cumulative[pick] < chance:
+            pick += np.uint64(1)
+        picks[pair] = pick
+    for pair in range(count):
+        pick, s_bits, d_bits = picks[pair], sum_bits[pair], difference_bits[pair]
+        drawn[0, pair] = components[pick, 0] + spread * (coarse_uniform(s_bits, 0) - 0.5)
+        drawn[1, pair] = components[pick, 1] + spread * (coarse_uniform(s_bits, 1) - 0.5)
+
+        tail = fine_uniform(d_bits) * components[pick, 3] * (TAIL_TABLE_SIZE / math.pi)
+        below = np.uint32(tail)
+        phase = phase_by_tail[below]
+        phase += (tail - below) * (phase_by_tail[below + 1] - phase)
+        d = math.sqrt(max(phase - components[pick, 2], 0.0) * emission.difference2_per_rad)
+        angle = draw(d_bits, 0) % np.uint64(DIRECTION_COUNT)
+        drawn[2, pair], drawn[3, pair] = d * directions[angle, 0], d * directions[angle, 1]
+        drawn[4, pair] = coarse_uniform(d_bits, 1) - 0.5
+
+
+@numba.njit(cache=True, fastmath=True)
+def _find_cells(
+    count: int,
+    drawn: NDArray[np.float64],
+    side: int,
+    screen: Screen,
+    frame_shape: tuple[int, ...],
+    cells: NDArray[np.int32],
+) -> None:
+    """Fill `cells` with the flat index in the frame and in the object, or 0 and MISSED."""
+    rows, columns = frame_shape
+    size = len(screen.transmission)
+    (y_per_row, y_per_column, y_axis), (x_per_row, x_per_column, x_axis) = screen.to_object
+    for pair in range(count):
+        # A lens places a photon by its angle, so the redder of a pair lands farther out.
+        stretch = (1 + side * screen.relative_bandwidth * drawn[4, pair]) / 2
+        q_row = (drawn[0, pair] + side * drawn[2, pair]) * stretch
+        q_column = (drawn[1, pair] + side * drawn[3, pair]) * stretch
+        row = np.floor(screen.axis_row + q_row * screen.pixels_per_wavevector)
+        column = np.floor(screen.axis_column + q_column * screen.pixels_per_wavevector)
+        y = np.floor(y_per_row * q_row + y_per_column * q_column + y_axis)
+        x = np.floor(x_per_row * q_row + x_per_column * q_column + x_axis)
+        hits = (min(row, column, y, x) >= 0) & (row < rows) & (column < columns)
+        hits &= max(y, x) < size
+        cells[0, pair] = np.int32(row * columns + column if hits else 0.0)
+        cells[1, pair] = np.int32(y * size + x if hits else MISSED)
+
+
+@numba.njit(cache=True, fastmath=True)
+def _detect(
+    count: int,
+    cells: NDArray[np.int32],
+    survival_bits: NDArray[np.uint64],
+    photon: int,
+    screen: Screen,
+    pixels: NDArray[np.int32],
+) -> None:
+    transmission = screen.transmission.ravel()
+    for pair in range(count):
+        chance = screen.efficiency * transmission[np.uint32(max(cells[1, pair], 0))]
+        survives = coarse_uniform(survival_bits[pair], photon) < chance
+        pixels[np.uint32(cells[0, pair])] += survives & (cells[1, pair] != MISSED)

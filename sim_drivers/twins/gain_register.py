@@ -40,30 +40,29 @@ def amplify(
     counts = np.empty((frames, pixels), np.uint16)
     up_to_0, up_to_1, up_to_2 = up_to[0], up_to[1], up_to[2]
     bits, numbers = np.empty(pixels, np.uint64), np.empty(pixels, np.int32)
-    first, second = np.empty(pixels, np.float32), np.empty(pixels, np.float32)
+    first = np.empty(pixels, np.float32)
     noise, charge = np.empty(pixels, np.float32), np.empty(pixels + 1, np.float32)
     charge[0] = 0
     is_rare = np.empty(pixels, np.bool_)
     rare = np.empty(pixels + 1, np.uint32)
     # Short loops without branches, which the compiler vectorises, serve the pixels with at most
-    # two electrons. The few others are then redone one by one.
+    # one electron. The others are then redone one by one.
     for frame in range(frames):
+        frame_counter = counter
         for pixel in range(pixels):
-            counter += STEP
-            bits[pixel] = word(counter)
-            counter += STEP
+            bits[pixel] = word(counter + STEP)
+            counter += STEP + STEP  # the word between is for a second electron
+        for pixel in range(pixels):
             first[pixel] = exponentials[draw(bits[pixel], 0)]
-            second[pixel] = exponentials[draw(word(counter), 0)]
             noise[pixel] = normals[draw(bits[pixel], 1)]
         for pixel in range(pixels):
             chance = np.uint32(bits[pixel] >> np.uint64(32))
-            number = signal[frame, pixel] + (chance > up_to_0[pixel]) + (chance > up_to_1[pixel])
-            numbers[pixel] = number
-            charge[pixel + 1] = first[pixel] * (number > 0) + second[pixel] * (number > 1)
+            background = (chance > up_to_0[pixel]) + (chance > up_to_1[pixel])
+            numbers[pixel] = number = np.int32(signal[frame, pixel] + background)
+            charge[pixel + 1] = first[pixel] * (number > 0)
             is_rare[pixel] = (
-                (number > 2)
-                | (chance > up_to_2[pixel])
-                | (max(first[pixel], second[pixel]) >= LAST_EXPONENTIAL)
+                (number > 1)
+                | (first[pixel] >= LAST_EXPONENTIAL)
                 | (abs(noise[pixel]) >= LAST_NORMAL)
                 | (not multiplying)
             )
@@ -77,7 +76,12 @@ def amplify(
                 number += _poisson_quantile(fine_uniform(bits[pixel]), means[pixel]) - 2
             charge[pixel + 1] = number
             if multiplying:
-                charge[pixel + 1] = _multiplied(number, first[pixel], second[pixel], bits[pixel])
+                second_bits = word(frame_counter + np.uint64(2 * pixel + 2) * STEP)
+                second = exponentials[draw(second_bits, 0)]
+                if number == 2 and max(first[pixel], second) < LAST_EXPONENTIAL:
+                    charge[pixel + 1] = first[pixel] + second
+                else:
+                    charge[pixel + 1] = _multiplied(number, first[pixel], second, bits[pixel])
             if abs(noise[pixel]) >= LAST_NORMAL:
                 noise[pixel] = math.copysign(normal_tail(word(bits[pixel])), noise[pixel])
         for pixel in range(pixels):
