@@ -26,6 +26,9 @@ from instrument_app.procedures.parameters import (
 )
 from instrument_app.progress import TerminalMonitor
 from instrument_app.storage.run import Run
+from instrument_app.sweep.folder import is_sweep
+from instrument_app.sweep.options import SweepParameters, Workers
+from instrument_app.sweep.sweeping import Sweeper
 
 Result = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -87,8 +90,17 @@ def classify(run: Path | str, **options: Any) -> Result:
 
 
 def resume(run: Path | str, **options: Any) -> Result:
-    """Go on with a run that was stopped or killed."""
+    """Go on with a run or a sweep that was stopped or killed."""
+    if is_sweep(run):
+        sweeper = _sweeper(options)
+        return sweeper.resume(Path(run), _parse(Workers, options))
     return _perform("resume", options | {"run": run})
+
+
+def sweep(plan: Path | str, **options: Any) -> Result:
+    """Run a plan's unfinished points. Failed ones are not raised: `failed` and `failures` tell."""
+    sweeper = _sweeper(options)
+    return sweeper.sweep(_parse(SweepParameters, options | {"plan": plan}))
 
 
 def analyze(file: Path | str, *, monitor: Monitor | None = None, **options: Any) -> Result:
@@ -107,13 +119,24 @@ def open_run(folder: Path | str) -> Run:
     return Run(folder)
 
 
-def _perform(command: str, options: dict[str, Any]) -> Result:
+def _take_surroundings(
+    options: dict[str, Any],
+) -> tuple[Monitor, BenchChoice, Bench | None, Callable[[str], None] | None]:
+    """Takes out the keywords that say where a command runs, and who watches it."""
     bench, monitor = options.pop("bench", None), options.pop("monitor", None) or TerminalMonitor()
-    ask_operator = options.pop("ask_operator", None)
     chosen = {name: options.pop(name) for name in BenchChoice.model_fields if name in options}
     if bench and chosen:
         raise InputError(f"{next(iter(chosen))}= chooses a bench, so it does not go with bench=.")
-    choice = bench.config if bench else _parse(BenchChoice, chosen)
+    return monitor, _parse(BenchChoice, chosen), bench, options.pop("ask_operator", None)
+
+
+def _sweeper(options: dict[str, Any]) -> Sweeper:
+    return Sweeper(*_take_surroundings(options))
+
+
+def _perform(command: str, options: dict[str, Any]) -> Result:
+    monitor, chosen, bench, ask_operator = _take_surroundings(options)
+    choice = bench.config if bench else chosen
     if command == "resume":
         job = resumed_job(options.pop("run"), choice)
         if options:

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,12 +14,15 @@ from pydantic import ValidationError
 from drivers.errors import DeviceError
 from instrument_app.bench.config import explain
 from instrument_app.bench.endings import termination_as_interrupt
-from instrument_app.cli.output import print_examination, print_result
+from instrument_app.cli.output import print_examination, print_result, print_sweep
 from instrument_app.errors import BenchError, InputError, PhotoncatError, Stopped
 from instrument_app.procedures import parameters as p
+from instrument_app.procedures.monitor import Monitor
+from instrument_app.sweep.options import SweepParameters, Workers
 
 if TYPE_CHECKING:
     from instrument_app.procedures.jobs import BenchParameters, Job
+    from instrument_app.sweep.sweeping import Sweeper
 
 FAILED, BAD_INPUT, STOPPED = 1, 2, 130
 
@@ -156,15 +159,33 @@ def classify(
 
 @app.command(sort_key=8)
 def resume(
-    run: Annotated[Path, Parameter(help="The run's folder.")],
+    run: Annotated[Path, Parameter(help="The folder of a run or of a sweep.")],
+    *,
+    where: Annotated[Workers, FLAT] = Workers(),
+    bench: BenchOptions = ANY_BENCH,
+    json: Json = False,
+) -> None:
+    """Go on with a run or a sweep that was stopped or killed."""
+    from instrument_app.procedures.jobs import resumed_job
+    from instrument_app.sweep.folder import is_sweep
+
+    if is_sweep(run):
+        _end_sweep(_sweeper(bench).resume(run, where), json)
+    elif where.workers or where.scheduler:
+        raise InputError(f"--workers and --scheduler are for sweeps, and {run} is none.")
+    else:
+        _execute(resumed_job(run, bench), json)
+
+
+@app.command(sort_key=8.2)
+def sweep(
+    options: Annotated[SweepParameters, FLAT],
     *,
     bench: BenchOptions = ANY_BENCH,
     json: Json = False,
 ) -> None:
-    """Go on with a run that was stopped or killed."""
-    from instrument_app.procedures.jobs import resumed_job
-
-    _execute(resumed_job(run, bench), json)
+    """Run every point of a plan that is not finished yet, and write results.csv."""
+    _end_sweep(_sweeper(bench).sweep(options), json)
 
 
 @app.command(sort_key=9)
@@ -192,11 +213,33 @@ def _start(parameters: "BenchParameters", bench: p.BenchChoice, json: bool) -> N
 
 def _execute(job: "Job", json: bool) -> None:
     from instrument_app.procedures.execute import execute
+
+    monitor, ask_operator = _terminal()
+    print_result(execute(job, monitor, ask_operator=ask_operator), json)
+
+
+def _sweeper(bench: p.BenchChoice) -> "Sweeper":
+    from instrument_app.sweep.sweeping import Sweeper
+
+    monitor, ask_operator = _terminal()
+    return Sweeper(monitor, bench, ask_operator=ask_operator)
+
+
+def _end_sweep(result: dict[str, Any], json: bool) -> None:
+    print_sweep(result, json)
+    if result.get("failed"):
+        raise BenchError(
+            f"{result['failed']} of {result['points']} points failed; results.csv says why. "
+            f"`photoncat resume` on {result['sweep']} tries them again."
+        )
+
+
+def _terminal() -> tuple[Monitor, Callable[[str], None] | None]:
+    """The monitor, and a way to ask the operator if one is there."""
     from instrument_app.progress import TerminalMonitor
 
     monitor = TerminalMonitor()
-    ask_operator = monitor.ask if sys.stdin and sys.stdin.isatty() else None
-    print_result(execute(job, monitor, ask_operator=ask_operator), json)
+    return monitor, monitor.ask if sys.stdin and sys.stdin.isatty() else None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

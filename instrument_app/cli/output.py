@@ -41,6 +41,18 @@ def print_examination(result: Mapping[str, Any], as_json: bool) -> None:
     _print_table([*rows, *_rows({"versions": result["versions"]})])
 
 
+def print_sweep(result: Mapping[str, Any], as_json: bool) -> None:
+    """Without the failures' texts, which standard error has had."""
+    if as_json:
+        print_result(result, as_json)
+        return
+    if planned := result.get("planned"):
+        header = [key.replace("_", " ") for key in planned[0]]
+        _print_table([header, *(list(point.values()) for point in planned)])
+        print()
+    print_result({k: v for k, v in result.items() if k not in ("planned", "failures")}, as_json)
+
+
 def _rows(values: Mapping[str, Any], indent: str = "") -> Iterable[tuple[str, object]]:
     for key, value in values.items():
         name = indent + (key if indent else key.replace("_", " "))
