@@ -11,7 +11,6 @@ from typing import Any, get_origin
 from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.toml_text import BACKSLASH_ADVICE, read_toml
 from instrument_app.errors import InputError
-from instrument_app.learning.tasks.loading import _is_built_in
 from instrument_app.procedures.parameters import BenchChoice, CountParameters, RunParameters
 from instrument_app.sweep.keys import dotted, names_a_path
 
@@ -158,7 +157,7 @@ class _Reader:
             raise InputError(f"{key} reads {value!r}. {BACKSLASH_ADVICE}")
         if not value.strip():
             raise InputError(f"{key} is empty. Give a path, or remove the key.")
-        if key == "objects" and _is_built_in(value):
+        if key == "objects" and value.lower() in ("shapes", "organelles"):
             return value
         return str(self._path.absolute().parent / Path(value).expanduser())
 
