@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from instrument_app.errors import InputError
-from instrument_app.learning.tasks import shapes
+from instrument_app.learning.tasks.built_in import BUILT_IN, SYNTHETIC_NOTE, BuiltIn
 from instrument_app.learning.tasks.folder import list_folder
 from instrument_app.learning.tasks.grey_images import grey_transmissions
 from instrument_app.learning.tasks.listing import Entry, Listing, folded, natural_order, some_of
@@ -25,17 +25,19 @@ from instrument_app.learning.tasks.task import (
     require_choice,
 )
 
+DEFAULT_TASK = "shapes"
+RESULT_FILES = ("run.json", "sweep.json")
 MAX_CLASSES = 200
 MAX_OBJECTS = 10_000
 
 
 def load_task(
-    objects: str | Path = shapes.NAME,
+    objects: str | Path = DEFAULT_TASK,
     classes: Sequence[str] | None = None,
     transmit: Shade = "white",
     framing: Framing = "auto",
 ) -> Task:
-    """Load the built-in "shapes", a folder of images, or a CSV table of slots.
+    """Load a built-in task, a folder of images, or a CSV table of slots.
 
     `classes` picks classes, in any letter case, and sets the order of the labels. `transmit` is
     the shade that lets light through. `framing` is "crop" to fill the region with each shape,
@@ -43,13 +45,15 @@ def load_task(
     """
     require_choice("transmit", transmit, Shade)
     require_choice("framing", framing, Framing)
-    built_in = _is_built_in(objects)
-    listing = shapes.list_shapes() if built_in else _list_path(Path(objects).expanduser())
+    built_in = _built_in(objects)
+    listing = built_in.listing() if built_in else _list_path(Path(objects).expanduser())
     groups = _chosen(split_by_class(listing.entries), classes, listing)
     _require_usable(groups, listing)
 
     entries = [entry for members in groups for entry in members]
-    images, notes = _drawn(entries, transmit) if built_in else _read(entries, transmit, framing)
+    images, notes = (
+        _drawn(built_in, entries, transmit) if built_in else _read(entries, transmit, framing)
+    )
     for image in images.values():
         image.setflags(write=False)
     task_objects = tuple(
@@ -65,11 +69,12 @@ def load_task(
     return Task(listing.name, names, task_objects, tuple(listing.passed_over), tuple(notes))
 
 
-def _is_built_in(objects: str | Path) -> bool:
-    """The exact text "shapes" means the same task in any working folder."""
-    if objects == shapes.NAME:
-        return True
-    return folded(str(objects)) == shapes.NAME and not Path(objects).is_dir()
+def _built_in(objects: str | Path) -> BuiltIn | None:
+    """The default is the same task anywhere. Other names yield to a folder, unless of results."""
+    task, folder = BUILT_IN.get(folded(str(objects))), Path(objects)
+    if task and objects != DEFAULT_TASK and folder.is_dir():
+        return task if any((folder / name).exists() for name in RESULT_FILES) else None
+    return task
 
 
 def _list_path(path: Path) -> Listing:
@@ -83,7 +88,7 @@ def _list_path(path: Path) -> Listing:
         return list_table(path)
     raise InputError(
         f"{path} {'is not a CSV file' if is_file else 'does not exist'}. Give a folder of "
-        f"images, a CSV table of slots, or the built-in name {shapes.NAME!r}."
+        f"images, a CSV table of slots, or a built-in name: {', '.join(BUILT_IN)}."
     )
 
 
@@ -131,11 +136,13 @@ def _require_usable(groups: Sequence[Sequence[Entry]], listing: Listing) -> None
         require_train_and_test(members)
 
 
-def _drawn(entries: Sequence[Entry], transmit: Shade) -> tuple[dict[str, Pixels], list[str]]:
-    white = {entry.slot: shapes.draw_shape(entry.slot) for entry in entries}
-    notes = []
-    if Path(shapes.NAME).is_dir():
-        notes.append(f"This is the built-in task. For your own folder, write ./{shapes.NAME}.")
+def _drawn(
+    task: BuiltIn, entries: Sequence[Entry], transmit: Shade
+) -> tuple[dict[str, Pixels], list[str]]:
+    white = {entry.slot: task.image(entry.slot) for entry in entries}
+    notes = [SYNTHETIC_NOTE]
+    if Path(task.name).is_dir():
+        notes.append(f"This is the built-in task. For your own folder, write ./{task.name}.")
     return white if transmit == "white" else {slot: 1 - v for slot, v in white.items()}, notes
 
 

@@ -1,4 +1,4 @@
-"""The built-in task: ten kinds of outline, each drawn twenty times with its own proportions."""
+"""A built-in, synthetic task: ten kinds of outline, each drawn twenty times in its own way."""
 
 from collections.abc import Callable
 
@@ -7,11 +7,9 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 
-from instrument_app.learning.tasks.listing import Entry, Listing
 from instrument_app.learning.tasks.resampling import fill_with_shape
 from instrument_app.learning.tasks.task import Pixels
 
-NAME = "shapes"
 OBJECTS_PER_CLASS = 20
 SEED = 710
 # The difficulty: a shape's longer side over the region's. Smaller shapes pass fewer photons.
@@ -28,15 +26,10 @@ _CANVAS_RADIUS = 1.8
 Outline = NDArray[np.complex128]
 
 
-def list_shapes() -> Listing:
-    return Listing(NAME, [Entry(slot, kind) for slot, (kind, _) in _SLOTS.items()])
-
-
-def draw_shape(slot: str, seed: int = SEED, size_fraction: float = SIZE_FRACTION) -> Pixels:
+def draw_shape(kind: str, number: int) -> Pixels:
     """1 inside the shape. Each object has its own random stream, whatever else is drawn."""
-    kind, number = _SLOTS[slot]
-    rng = np.random.default_rng([seed, number, *kind.encode()])
-    outline = _OUTLINES[kind](rng)
+    rng = np.random.default_rng([SEED, number, *kind.encode()])
+    outline = KINDS[kind](rng)
     stretch = 1 + _STRETCH_SPREAD * rng.uniform(-1, 1)
     turn = np.exp(1j * np.radians(_TURN_SPREAD_DEG * rng.uniform(-1, 1)))
     outline = (stretch * outline.real + 1j * outline.imag) * turn
@@ -47,7 +40,7 @@ def draw_shape(slot: str, seed: int = SEED, size_fraction: float = SIZE_FRACTION
     pen, vertices = ImageDraw.Draw(canvas), points_px.ravel().tolist()
     pen.polygon(vertices, fill=1)
     pen.line(vertices, fill=1)  # Closes the seam where the ring's two circles join.
-    size = size_fraction * (1 + _SIZE_SPREAD * rng.uniform(-1, 1))
+    size = SIZE_FRACTION * (1 + _SIZE_SPREAD * rng.uniform(-1, 1))
     return fill_with_shape(np.asarray(canvas), size)
 
 
@@ -111,7 +104,7 @@ def _triangle(rng: Generator) -> Outline:
     return np.array([rng.uniform(-0.2, 0.2) + 0.9j, 1 - 0.9j, -1 - 0.9j])
 
 
-_OUTLINES: dict[str, Callable[[Generator], Outline]] = {
+KINDS: dict[str, Callable[[Generator], Outline]] = {
     "arrow": _arrow,
     "crescent": _crescent,
     "cross": _cross,
@@ -122,9 +115,4 @@ _OUTLINES: dict[str, Callable[[Generator], Outline]] = {
     "square": _square,
     "star": _star,
     "triangle": _triangle,
-}
-_SLOTS = {
-    f"{kind}-{number}": (kind, number)
-    for kind in _OUTLINES
-    for number in range(1, OBJECTS_PER_CLASS + 1)
 }
