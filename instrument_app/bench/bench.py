@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from drivers.camera import FrameBatch, Region
 from drivers.changer import EMPTY_SLOT
 from drivers.clock import Clock
+from drivers.free_light import FieldSetting, FreeLight
 from drivers.light import LightSource, check_power, least_power_mw
 from drivers.power_meter import PowerMeter
 from drivers.slm import GreyLevels
@@ -19,7 +20,7 @@ from instrument_app.bench.acquisition import Acquisition, Hooks, whole_sensor
 from instrument_app.bench.config import BenchConfig, Source
 from instrument_app.bench.control import Control
 from instrument_app.bench.cost import Cost
-from instrument_app.bench.devices import LIGHT_TABLES, Devices
+from instrument_app.bench.devices import LIGHT_NAMES, Devices
 from instrument_app.bench.endings import attempt
 from instrument_app.bench.lights import Lights
 from instrument_app.bench.pump_meter import check_pump_power
@@ -30,6 +31,7 @@ FIRST_LIGHT_SHARE = 0.2  # of the ceiling
 METER_EVERY_S = 30.0  # a reading takes too long for every check
 NOT_SAFE = "The bench may not be safe; check it by hand."
 
+Setting = GreyLevels | FieldSetting
 Images = Mapping[str, NDArray[np.float32] | None]
 
 
@@ -108,8 +110,7 @@ class Bench:
         return whole_sensor(self.devices.camera, self.config.camera)
 
     def light(self, source: Source) -> LightSource:
-        if source not in self.devices.lights:
-            raise InputError(f"Coherent light needs a [{LIGHT_TABLES[source]}] in bench.toml.")
+        self.config.require_source(source)
         return self.devices.lights[source]
 
     def first_light_mw(self, source: Source) -> float:
@@ -189,14 +190,14 @@ class Bench:
         self._object_changes += 1
         self._must_move = False
 
-    def illuminate(self, source: Source, power_mw: float, levels: GreyLevels | None = None) -> None:
+    def illuminate(self, source: Source, power_mw: float, levels: Setting | None = None) -> None:
         """Shine one source, and no other; with `levels`, through that pattern."""
-        check_power(LIGHT_TABLES[source], power_mw, self.light(source).max_power_mw)
+        check_power(LIGHT_NAMES[source], power_mw, self.light(source).max_power_mw)
         if source not in self._safe_power_mw:
             self.prepare([source])
         if power_mw > self._safe_power_mw[source]:
             raise BenchError(
-                f"{power_mw:g} mW from the {LIGHT_TABLES[source]} would be too bright for the "
+                f"{power_mw:g} mW from the {LIGHT_NAMES[source]} would be too bright for the "
                 f"camera at this gain; {self._safe_power_mw[source]:.3g} mW is the most."
             )
         # The brighter of two patterns must never meet the higher of two powers.
@@ -204,7 +205,10 @@ class Bench:
             self.darken()
         elif power_mw < self._lights.power_mw.get(source, math.inf):
             self._lights.set_power(source, power_mw)
-        if levels is not None:
+        if isinstance(levels, FieldSetting):
+            cast(FreeLight, self.light(source)).program(levels)
+            self._settled_ns = self.clock.now_ns() + round(self.settle_s * 1e9)
+        elif levels is not None:
             self.show(levels, keep_light=True)
         self._wait_until_settled()
         self._lights.set_power(source, power_mw)
@@ -314,7 +318,7 @@ class Bench:
             self._lights.set_power(source, power_mw)
             self._lights.shine(source)
             excess_counts = self._acquisition.prove_light(
-                f"The light with the {LIGHT_TABLES[source]} at {power_mw:g} mW", table.em_gain
+                f"The light with the {LIGHT_NAMES[source]} at {power_mw:g} mW", table.em_gain
             )
             self.darken()
         self._safe_power_mw[source] = power_mw * table.bright_counts / max(excess_counts, 1.0)

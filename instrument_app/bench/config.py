@@ -1,8 +1,7 @@
 """`bench.toml`: the devices, and the optics as drawn."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -13,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from instrument_app.bench.toml_text import BACKSLASH_ADVICE, read_toml
 from instrument_app.errors import InputError
 
 SIM_DRIVER = "sim"
@@ -20,12 +20,12 @@ DEVICE_TABLES = ("camera", "slm", "laser", "reference", "changer")
 MAX_REGION_PIXELS = 128
 MAX_ORDINARY_EM_GAIN = 300
 
-BACKSLASH_ADVICE = (
-    "Between double quotes a backslash starts an escape, so put a Windows path in single quotes: "
-    r"'C:\data\file'."
-)
-
-Source = Literal["spdc", "coherent"]
+PhysicalSource = Literal["spdc", "coherent"]
+FreeSource = Literal["structured", "ideal"]  # only the simulated bench has these
+Source = Literal[PhysicalSource, FreeSource]
+FREE_SOURCES: tuple[FreeSource, ...] = get_args(FreeSource)
+PhotonLoss = Annotated[float, Field(ge=0, lt=1)]
+Background = Annotated[float, Field(ge=0, le=0.65)]
 
 
 class Table(BaseModel):
@@ -122,9 +122,11 @@ class Condition(Table):
         return self.decoder == "set_transformer"
 
     @model_validator(mode="after")
-    def _only_pairs_are_shaped(self) -> Self:
+    def _parts_go_together(self) -> Self:
         if self.source == "coherent" and self.shaping != "none":
-            raise ValueError("the SLM shapes the pump, so coherent light takes shaping = 'none'")
+            raise ValueError(
+                "the coherent reference takes shaping = 'none'; 'structured' has an SLM"
+            )
         if self.shaping == "straight_through" and not self.has_network:
             raise ValueError("straight_through shaping takes its gradient from the set_transformer")
         return self
@@ -137,8 +139,22 @@ class SimTable(Table):
     """Draws the flaws."""
     flawless: bool = False
     """Exactly the reference bench."""
+    photon_loss: PhotonLoss | None = None
+    """The share of photons that make no click, the threshold included. By default about 0.5."""
+    background: Background | None = None
+    """A pixel's click probability in the dark. By default about 0.21."""
+    dark_file: Path | None = None
+    """A measured dark calibration, or its run's folder, to draw the background from."""
     truth: dict[str, Any] = {}
     """Overrides of the bench's hidden parameters."""
+
+    @model_validator(mode="after")
+    def _each_is_said_once(self) -> Self:
+        if self.background is not None and self.dark_file is not None:
+            raise ValueError("background and dark_file both set the background; give one")
+        if self.photon_loss is not None and "efficiency" in self.truth:
+            raise ValueError("photon_loss and truth.efficiency both set the loss; give one")
+        return self
 
 
 class BenchConfig(Table):
@@ -172,6 +188,19 @@ class BenchConfig(Table):
     @property
     def all_simulated(self) -> bool:
         return all(table.driver == SIM_DRIVER for table in self.devices.values())
+
+    def has_source(self, source: Source) -> bool:
+        if source in FREE_SOURCES:
+            return self.all_simulated
+        return source == "spdc" or self.reference is not None
+
+    def require_source(self, source: Source) -> None:
+        if not self.has_source(source):
+            raise InputError(
+                f"The {source} source exists only on the simulated bench. Add --sim."
+                if source in FREE_SOURCES
+                else "Coherent light needs a [reference] in bench.toml."
+            )
 
     def as_simulated(self) -> Self:
         """The same optics and settings, with a twin for every device."""
@@ -217,19 +246,11 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
 
 def load_config(path: Path, text: str | None = None) -> BenchConfig:
     """From the file, or from `text` as if the file held it."""
+    if text is None and not path.exists():
+        raise InputError(f"{path} does not exist. `photoncat init` writes a configuration.")
+    tables = read_toml(path, text)
+    _anchor_paths(tables, path.absolute().parent)
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig") if text is None else text)
-        _anchor_paths(tables, path.absolute().parent)
         return BenchConfig.model_validate(tables)
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {path}: {error.strerror}. `photoncat init` writes a configuration."
-        ) from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        is_escape = any(word in str(error) for word in ("escape", "Escape", "hex value"))
-        advice = BACKSLASH_ADVICE if is_escape else 'Write text = "in quotes" and numbers as 1.5.'
-        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from error
     except ValidationError as error:
         raise InputError(f"In {path}, {explain(error)}.") from error

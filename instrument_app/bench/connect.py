@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from drivers.clock import Clock, RealClock
 from drivers.errors import DeviceError
 from instrument_app.bench import registry
 from instrument_app.bench.bench import Bench, Images
-from instrument_app.bench.config import SIM_DRIVER, BenchConfig, explain
+from instrument_app.bench.config import FREE_SOURCES, SIM_DRIVER, BenchConfig, explain
 from instrument_app.bench.control import Control
+from instrument_app.bench.dark_file import read_background
 from instrument_app.bench.devices import LIGHT_TABLES, Devices
 from instrument_app.bench.endings import attempt
 from instrument_app.bench.ownership import owning
@@ -40,6 +42,7 @@ def check_config(config: BenchConfig) -> None:
     if mistakes := table_mistakes(config):
         raise InputError("\n".join(mistakes.values()))
     _truth(config)
+    _scenario(config)
 
 
 def needs_operator(config: BenchConfig, *names: str) -> list[str]:
@@ -140,6 +143,8 @@ def connect(
     connection = Connection(config, config.devices, clock, ask_with_camera_covered)
     connection.close_unless_complete()
     devices, world = Devices.from_names(connection.devices), connection.world
+    if world and config.all_simulated:
+        devices.lights |= {source: twins.TwinFreeLight(world, source) for source in FREE_SOURCES}
 
     def load_objects(images: Images) -> None:
         if world and config.changer and config.changer.driver == SIM_DRIVER:
@@ -189,9 +194,18 @@ def _truth(config: BenchConfig) -> twins.Truth:
         raise InputError(f"In the configuration, {explain(error, 'sim.truth')}.") from error
 
 
+def _scenario(config: BenchConfig) -> twins.Scenario:
+    sim, camera = config.sim, config.camera
+    background = None if sim.background is None else np.full((1, 1), sim.background)
+    if sim.dark_file:
+        background = read_background(sim.dark_file)
+    sigmas = config.calibration.threshold_sigmas
+    return twins.Scenario(sim.photon_loss, background, camera.frame_rate_hz, camera.em_gain, sigmas)
+
+
 def _world(config: BenchConfig, clock: Clock) -> twins.World:
     drawing = twins.Drawing(**config.optics.model_dump(), binning=config.camera.binning)
-    return twins.World(clock, _truth(config), drawing, config.sim.seed)
+    return twins.World(clock, _truth(config), drawing, config.sim.seed, scenario=_scenario(config))
 
 
 def _twin(name: str, config: BenchConfig, world: twins.World) -> Any:

@@ -1,19 +1,18 @@
 """The open devices of a bench."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from drivers.camera import Camera
 from drivers.changer import ObjectChanger
 from drivers.device import Device
 from drivers.light import LightSource
 from drivers.slm import Slm
-from instrument_app.bench.config import Source
+from instrument_app.bench.config import FREE_SOURCES, Source
 
-LIGHT_TABLES: dict[Source, Literal["laser", "reference"]] = {
-    "spdc": "laser",
-    "coherent": "reference",
-}
+# The tables of bench.toml. The free sources have none, as there is nothing in them to set.
+LIGHT_TABLES: dict[Source, str] = {"spdc": "laser", "coherent": "reference"}
+LIGHT_NAMES = LIGHT_TABLES | {source: f"{source} source" for source in FREE_SOURCES}
 
 
 @dataclass
@@ -27,12 +26,16 @@ class Devices:
     @classmethod
     def from_names(cls, by_name: dict[str, Any]) -> Self:
         rest = dict(by_name)
-        lights = {source: rest.pop(name) for source, name in LIGHT_TABLES.items() if name in rest}
+        lights = {source: rest.pop(name) for source, name in LIGHT_NAMES.items() if name in rest}
         return cls(rest.pop("camera"), rest.pop("slm"), lights, rest.pop("changer", None), rest)
 
     @property
     def by_name(self) -> dict[str, Device]:
-        """Light sources first: it is the order in which they are closed."""
-        named: dict[str, Device] = {LIGHT_TABLES[s]: light for s, light in self.lights.items()}
+        """Those with a table. Light sources first: it is the order in which they are closed."""
+        named: dict[str, Device] = {
+            name: self.lights[source]
+            for source, name in LIGHT_TABLES.items()
+            if source in self.lights
+        }
         named |= {"camera": self.camera, "slm": self.slm}
         return named | ({"changer": self.changer} if self.changer else {}) | self.others

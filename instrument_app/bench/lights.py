@@ -8,7 +8,7 @@ from drivers.lights.by_hand import HandOperated
 from drivers.lights.head import obstacle_to_emission
 from instrument_app.bench.config import Source
 from instrument_app.bench.control import Control
-from instrument_app.bench.devices import LIGHT_TABLES
+from instrument_app.bench.devices import LIGHT_NAMES
 from instrument_app.bench.endings import attempt
 from instrument_app.errors import Stopped
 
@@ -82,4 +82,4 @@ class Lights:
         if not (obstacle or status.shining) and self.power_mw.get(source):
             obstacle = "it was switched off or blocked from outside this program; check it"
         if obstacle and self.shining == source:  # not if an emergency stop blocked it meanwhile
-            raise DeviceError(f"The {LIGHT_TABLES[source]} has stopped: {obstacle}.")
+            raise DeviceError(f"The {LIGHT_NAMES[source]} has stopped: {obstacle}.")

@@ -14,6 +14,7 @@ from drivers.light import LightStatus
 from drivers.slm import GreyLevels
 from instrument_app.bench.bench import Bench
 from instrument_app.bench.config import Source
+from instrument_app.bench.devices import LIGHT_TABLES
 
 READ_EVERY_S = 0.25
 RATE_WINDOW_S = 2.0
@@ -50,7 +51,9 @@ class Readings:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self.devices: DeviceReadings | None = None
-        self.lights: dict[Source, LightStatus | None] = dict.fromkeys(bench.devices.lights)
+        self.lights: dict[Source, LightStatus | None] = dict.fromkeys(
+            source for source in bench.devices.lights if source in LIGHT_TABLES
+        )
         self.newest: Frame | None = None
         self._due_s = 0.0
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=1000)
@@ -86,9 +89,9 @@ class Readings:
             self.devices = None
 
     def read_lights(self) -> None:
-        for source, light in self._bench.devices.lights.items():
+        for source in self.lights:
             try:
-                self.lights[source] = light.status()
+                self.lights[source] = self._bench.light(source).status()
             except DeviceError:
                 self.lights[source] = None
 

@@ -10,6 +10,10 @@ BUILT_IN = {
     "untrained": Condition(source="spdc"),
     "cat": Condition(source="spdc", shaping="straight_through"),
     "cat2": Condition(source="spdc", shaping="both_moments", decoder="likelihood"),
+    "structured": Condition(source="structured", shaping="straight_through"),
+    "structured2": Condition(source="structured", shaping="means", decoder="mean_likelihood"),
+    "ideal": Condition(source="ideal", shaping="straight_through"),
+    "ideal2": Condition(source="ideal", shaping="both_moments", decoder="likelihood"),
 }
 DEFAULTS = ("conventional", "untrained", "cat", "cat2")
 
@@ -19,14 +23,10 @@ def choose_conditions(config: BenchConfig, names: Sequence[str]) -> dict[str, Co
     if taken := sorted(config.conditions.keys() & BUILT_IN.keys()):
         raise InputError(f"[conditions.{taken[0]}] is built in. Give yours another name.")
     known = BUILT_IN | config.conditions
-
-    def has_source(name: str) -> bool:
-        return known[name].source == "spdc" or config.reference is not None
-
-    chosen = [name.lower() for name in names] or list(filter(has_source, DEFAULTS))
+    possible = [name for name in DEFAULTS if config.has_source(known[name].source)]
+    chosen = [name.lower() for name in names] or possible
     for name in chosen:
         if name not in known:
             raise InputError(f"There is no condition {name!r}. Choose from {', '.join(known)}.")
-        if not has_source(name):
-            raise InputError(f"The condition {name!r} needs a [reference] in bench.toml.")
+        config.require_source(known[name].source)
     return {name: known[name] for name in chosen}

@@ -1,4 +1,4 @@
-"""Shapes the pump on the fitted model, through the exact click means and covariances."""
+"""Shapes a source on its model, through the exact click means and covariances."""
 
 import itertools
 import math
@@ -9,21 +9,13 @@ import torch
 from torch import Tensor
 
 from instrument_app.learning.moments import Features, MomentModel
-from instrument_app.learning.pump_pattern import (
-    TILT_UNIT_UM,
-    PumpPattern,
-    ceiling_penalty,
-    step_within_ceiling,
-)
+from instrument_app.learning.patterns import Pattern, ceiling_penalty, step_within_ceiling
 
 MAX_OBJECTS = 240
-# Descent cannot cross the valleys between whole-pixel tilts, so it starts from the best of a scan.
-SCANNED_TILTS_PIXELS = (np.arange(-4, 5), np.arange(-3, 4))
 SCAN_STARTS = 3
 WORKING_ERROR = 0.3  # of the bound, which is about 10% of real errors
 # Light that is gathered into a spot decides easy objects sooner, and hard ones never.
 SHOT_SCALES = (0.5, 1.5, 4.5)
-CELL_RATE_RAD, TILT_RATE = 0.06, 0.05
 
 
 class MomentShaping:
@@ -34,7 +26,7 @@ class MomentShaping:
 
     def __init__(
         self,
-        pattern: PumpPattern,
+        pattern: Pattern,
         transmissions: Tensor,
         labels: Tensor,
         background: Tensor,
@@ -48,68 +40,75 @@ class MomentShaping:
             transmissions[some],
             background,
         )
-        self._photons, self._least_yield, self._with_pairs = photons, least_yield, with_pairs
+        self._photons, self._least_yield, self._with_pairs = (
+            photons,
+            least_yield,
+            with_pairs and pattern.has_pairs,
+        )
         self._same_class = labels[some, None] == labels[some]
         # An object that is alone in its class has only itself to go by.
         self._others = ~torch.diag(self._same_class.sum(1) > 1)
-        with torch.no_grad():
-            distances2 = self._distances2()[0]
-        candidates = np.geomspace(1, 300, 40).tolist()
-        errors = [self._error(distances2, shots).item() for shots in candidates]
-        wanted = max(WORKING_ERROR, 1.5 * min(errors))
-        self.shots = next(s for s, error in zip(candidates, errors, strict=True) if error <= wanted)
+        self._shots = self._working_shots()
 
     def loss(self) -> tuple[Tensor, Tensor]:
-        """The bound, and the pattern's yield."""
-        distances2, relative_yield = self._distances2()
-        errors = [self._error(distances2, self.shots * scale) for scale in SHOT_SCALES]
-        return torch.stack(errors).log().mean().exp(), relative_yield
+        """The bound, and the pattern's headroom."""
+        distances2, headroom = self._distances2()
+        errors = [self._error(distances2, self._shots * scale) for scale in SHOT_SCALES]
+        return torch.stack(errors).log().mean().exp(), headroom
 
     def search(self, steps: int, checkpoint: Callable[[], None]) -> float:
-        """Scan the tilts, descend a little from the best few, and go on from the best of those."""
-        pixel_tilt = self.pattern.model.values["pixel_rad_per_um"] * TILT_UNIT_UM
+        """Scan the pattern's starts, descend a little from the best few, and go on from one."""
         scanned = []
         with torch.no_grad():
-            for tilt in itertools.product(*SCANNED_TILTS_PIXELS):
+            for _ in itertools.chain([None], self.pattern.starts()):
                 checkpoint()
-                self.pattern.tilt.copy_(torch.tensor(tilt) * pixel_tilt)
-                loss, relative_yield = self.loss()
-                if relative_yield >= self._least_yield or not any(tilt):
+                loss, headroom = self.loss()
+                if headroom >= 1 or not scanned:
                     scanned.append((loss.item(), copy_of(self.pattern)))
         tried = []
         for _, start in sorted(scanned, key=lambda entry: entry[0])[:SCAN_STARTS]:
             self.pattern.load_state_dict(start)
             tried.append((self.descend(steps // 5, checkpoint), copy_of(self.pattern)))
         self.pattern.load_state_dict(min(tried, key=lambda entry: entry[0])[1])
+        for _ in range(self.pattern.descents - 1):
+            self.descend(steps, checkpoint)
+            self._shots = self._working_shots()
         return self.descend(steps, checkpoint)
 
     def descend(self, steps: int, checkpoint: Callable[[], None]) -> float:
         optimiser = self.pattern.optimiser()
         for step in range(steps):
             checkpoint()
-            loss, relative_yield = self.loss()
+            loss, headroom = self.loss()
             optimiser.zero_grad()
-            (loss.log() + ceiling_penalty(relative_yield, self._least_yield)).backward()
+            (loss.log() + ceiling_penalty(headroom)).backward()
             ease = math.cos(math.pi / 2 * step / steps)
-            step_within_ceiling(
-                self.pattern, optimiser, (ease * CELL_RATE_RAD, ease * TILT_RATE), self._least_yield
-            )
+            rates = [ease * rate for rate in self.pattern.modelled_rates]
+            step_within_ceiling(self.pattern, optimiser, rates, self._photons, self._least_yield)
         with torch.no_grad():
             return self.loss()[0].item()
 
+    @torch.no_grad()
+    def _working_shots(self) -> float:
+        distances2, candidates = self._distances2()[0], np.geomspace(1, 300, 40).tolist()
+        errors = [self._error(distances2, shots).item() for shots in candidates]
+        wanted = max(WORKING_ERROR, 1.5 * min(errors))
+        return next(s for s, error in zip(candidates, errors, strict=True) if error <= wanted)
+
     def _distances2(self) -> tuple[Tensor, Tensor]:
-        detection, relative_yield = self.pattern.light(self._photons)
+        light, relative_yield = self.pattern.light(self._photons)
         usual = self._transmissions if self._with_pairs else None
-        moments = MomentModel(detection, self._background, usual)(self._transmissions)
+        moments = MomentModel(light, self._background, usual)(self._transmissions)
         expected = torch.cat(Features.around(moments).expected(moments), 1)
         products = expected @ expected.T
         sizes = products.diagonal()
-        return sizes[:, None] + sizes - 2 * products, relative_yield
+        headroom = self.pattern.headroom(light, relative_yield, self._least_yield)
+        return sizes[:, None] + sizes - 2 * products, headroom
 
     def _error(self, distances2: Tensor, shots: float) -> Tensor:
         nearest = (-shots * distances2 / 8).masked_fill(~self._others, -math.inf).softmax(1)
         return (nearest * ~self._same_class).sum(1).mean()
 
 
-def copy_of(pattern: PumpPattern) -> dict[str, Tensor]:
+def copy_of(pattern: Pattern) -> dict[str, Tensor]:
     return {name: value.clone() for name, value in pattern.state_dict().items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sim_drivers.model.clicks import Detection, click_means
+from sim_drivers.model.clicks import Light, click_means
 
 PAIRS_A_PIXEL = 3  # the strongest pixel pairs that are followed; they hold nearly all of Σg²
 LEAST_VARIANCE = 1e-4
@@ -31,20 +31,20 @@ def uncorrelated_model(photons: Tensor, background: Tensor) -> Callable[[Tensor]
 class MomentModel:
     """Exact, differentiable moments of any transmission under one light."""
 
-    def __init__(self, detection: Detection, background: Tensor, usual: Tensor | None) -> None:
+    def __init__(self, light: Light, background: Tensor, usual: Tensor | None) -> None:
         """Follows the pixel pairs that the `usual` objects pass most photon pairs to, or none."""
-        self._detection, self._background = detection, background
+        self._light, self._background = light, background
         self._pairs, self._rates = torch.zeros(2, 0, dtype=torch.long), torch.zeros(0)
         if usual is not None:
-            rates, flat = detection.pair_rates(), usual.flatten(1)
-            pairs = torch.triu_indices(len(rates), len(rates), 1)
-            passed = (rates.detach() * (flat.T @ flat))[pairs[0], pairs[1]]
+            rates, flat = light.pair_rates(), usual.flatten(1)
+            passed = (rates.detach() * (flat.T @ flat)).triu_(1).flatten()
             best = passed.topk(PAIRS_A_PIXEL * len(rates), sorted=False).indices.sort().values
-            self._pairs = pairs[:, best[passed[best] > 0]]
+            best = best[passed[best] > 0]
+            self._pairs = torch.stack([best // len(rates), best % len(rates)])
             self._rates = rates[self._pairs[0], self._pairs[1]]
 
     def __call__(self, transmissions: Tensor) -> Moments:
-        means = click_means(self._detection.arrivals(transmissions), self._background).flatten(1)
+        means = click_means(self._light.arrivals(transmissions), self._background).flatten(1)
         passed = self._rates * pair_products(transmissions.flatten(1), self._pairs)
         both_silent = pair_products(1 - means, self._pairs)
         return Moments(means, self._pairs, both_silent * torch.expm1(passed))

@@ -67,12 +67,18 @@ class Scores:
         confusion = members @ shares[:, SHOT_COUNTS.index(CONFUSION_SHOTS)]
         return {
             "accuracy": _by_shots(accuracy),
-            "accuracy_interval": _by_shots(_interval(by_object)),
+            "accuracy_interval": _by_shots(object_interval(by_object)),
             "balanced_accuracy": _by_shots(balanced.mean(axis=0)),
             "majority_class_accuracy": float(tested.max() / tested.sum()),
             "shots_to_90": shots_to_reach(0.9, SHOT_COUNTS, accuracy),
             "confusion": (confusion / np.maximum(tested, 1)[:, None]).tolist(),
         } | self._stopping_summary(rule, wanted_accuracy)
+
+    def stopping_by_object(self) -> dict[str, NDArray[np.float64]]:
+        """The share of right answers and the mean shots taken: each objects × DOUBTS."""
+        self._stop_waiting_runs()
+        right, taken = self._stops[1:3] / self._stops[0]
+        return {"stopping_accuracy": right, "stopping_shots": taken}
 
     def _stopping_summary(self, rule: Curve, wanted_accuracy: float) -> dict[str, Any]:
         self._stop_waiting_runs()
@@ -91,9 +97,9 @@ class Scores:
                 "wanted_accuracy": wanted_accuracy,
                 "reached_on_validation": index is not None,
                 "accuracy": float(accuracy[chosen]),
-                "accuracy_interval": _interval(right[:, chosen]).tolist(),
+                "accuracy_interval": object_interval(right[:, chosen]).tolist(),
                 "mean_shots": float(mean_shots[chosen]),
-                "mean_shots_interval": _interval(taken[:, chosen]).tolist(),
+                "mean_shots_interval": object_interval(taken[:, chosen]).tolist(),
                 "called_no_class": float(no_class[:, chosen].mean()),
                 "empty_slot_found": empty_found,
                 "curve": {"accuracy": accuracy.tolist(), "mean_shots": mean_shots.tolist()},
@@ -129,7 +135,7 @@ def shots_to_reach(
     return float(np.interp(target, accuracy[around], shots[around]))
 
 
-def _interval(by_object: NDArray[np.float64]) -> NDArray[np.float64]:
+def object_interval(by_object: NDArray[np.float64]) -> NDArray[np.float64]:
     """95%. Sets of one object are not independent, so whole objects are resampled."""
     objects = len(by_object)
     picks = np.random.default_rng(0).multinomial(objects, np.ones(objects) / objects, RESAMPLES)

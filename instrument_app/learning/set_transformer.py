@@ -16,11 +16,17 @@ class SetTransformer(nn.Module):
     usual_clicks: Tensor
 
     def __init__(
-        self, side: int, classes: int, width: int = 64, blocks: int = 2, head_width: int = 256
+        self,
+        side: int,
+        classes: int,
+        blurs: bool = True,
+        width: int = 64,
+        blocks: int = 2,
+        head_width: int = 256,
     ) -> None:
         super().__init__()
         self.register_buffer("usual_clicks", torch.zeros(side * side))
-        self.embed = _SmoothEmbedding(side, width)
+        self.embed = _SmoothEmbedding(side, width, blurs)
         self.blocks = nn.Sequential(*(_AttentionBlock(width) for _ in range(blocks)))
         # Pooling by attention with one learnt seed. It starts as the plain mean.
         self.seed = nn.Linear(width, 1, bias=False)
@@ -55,11 +61,13 @@ class _SmoothEmbedding(nn.Linear):
 
     blur: Tensor
 
-    def __init__(self, side: int, width: int) -> None:
+    def __init__(self, side: int, width: int, blurs: bool) -> None:
         super().__init__(side * side, width)
         pixels = torch.arange(side, dtype=torch.float32)
         blur = torch.exp(-((pixels[:, None] - pixels) ** 2) / (2 * BLUR_PIXELS**2))
-        self.register_buffer("blur", blur / blur.norm(dim=1, keepdim=True))
+        self.register_buffer(
+            "blur", blur / blur.norm(dim=1, keepdim=True) if blurs else torch.eye(side)
+        )
 
     def forward(self, clicks: Tensor) -> Tensor:
         weights = self.blur @ self.weight.unflatten(1, self.blur.shape) @ self.blur.T

@@ -19,10 +19,12 @@ TURNED_SHARE = 0.07
 class ShotPool:
     """Shots stay packed, a bit a pixel, until they are drawn."""
 
-    def __init__(self, objects: Sequence[TaskObject], side: int, capacity: int) -> None:
+    def __init__(
+        self, objects: Sequence[TaskObject], side: int, capacity: int, warps: bool = True
+    ) -> None:
         self._slots = [item.slot for item in objects]
         self._labels = torch.tensor([item.label for item in objects])
-        self._side = side
+        self._side, self._warps = side, warps
         self._packed = np.empty((len(objects), capacity, (side * side + 7) // 8), np.uint8)
         self.shots_per_object = 0
 
@@ -44,12 +46,14 @@ class ShotPool:
         return torch.from_numpy(means)
 
     def draw(self, rng: np.random.Generator, sets: int, shots: int) -> tuple[Tensor, Tensor]:
-        """sets × shots × pixels, and the labels. Each set is warped a little, as objects vary."""
+        """sets × shots × pixels, and the labels. A set may be warped, as objects vary."""
         objects = rng.integers(len(self._slots), size=sets)
         picks = rng.integers(self.shots_per_object, size=(sets, shots))
         clicks = self._unpack(self._packed[objects[:, None], picks])
-        warps = _warps(self._side)[rng.integers(WARPS, size=sets)]
-        return clicks.gather(2, warps[:, None].expand_as(clicks)).float(), self._labels[objects]
+        if self._warps:
+            warps = _warps(self._side)[rng.integers(WARPS, size=sets)]
+            clicks = clicks.gather(2, warps[:, None].expand_as(clicks))
+        return clicks.float(), self._labels[objects]
 
     def _unpack(self, packed: NDArray[np.uint8]) -> Tensor:
         return torch.from_numpy(np.unpackbits(packed, axis=-1, count=self._side**2))

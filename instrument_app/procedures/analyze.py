@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from drivers.camera import Region
+from instrument_app.analysis.background import background_map
 from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
 from instrument_app.analysis.cosmic_rays import cosmic_ray_mask
 from instrument_app.analysis.dark import DarkFit, DarkStatistics, threshold_map
@@ -84,6 +85,9 @@ def analyze(parameters: AnalyzeParameters, monitor: "Monitor | None" = None) -> 
     if frames is not dark:
         findings.result |= dict.fromkeys(CLICK_KEYS)
         _count(frames, fit, parameters.threshold_sigmas, findings)
+    if fit and fit.gain:
+        again = _Reading(dark.stack, region, "Counting the background", monitor)
+        findings.arrays["background"] = background_map(again, findings.arrays["threshold_map"])
     if frames.fractional or dark.fractional:
         findings.notes.append(
             "The values are not whole numbers, so they are not raw counts. The dark fit rounds "

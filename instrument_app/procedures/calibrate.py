@@ -4,14 +4,16 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.cost import Cost
 from instrument_app.errors import BenchError
+from instrument_app.learning.tasks import Task
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.steps import (
-    STEPS,
     Calibrator,
     cost_of,
     sources_of,
+    usual_steps,
     with_prerequisites,
 )
 from instrument_app.procedures.context import Context
@@ -20,12 +22,15 @@ from instrument_app.storage.calibrations import Calibration, load_calibrations
 from instrument_app.storage.run import Run
 
 
+def steps_to_calibrate(
+    parameters: CalibrateParameters, config: BenchConfig, task: Task | None
+) -> list[str]:
+    return [step.lower() for step in parameters.steps] or usual_steps(config, task)
+
+
 def calibrate(context: Context, parameters: CalibrateParameters) -> dict[str, Any]:
     """Take the named steps anew, and before them whatever they need. Publishes `calibration`."""
-    calibrator = Calibrator(context.bench, context.task)
-    steps = [step.lower() for step in parameters.steps] or list(
-        filter(calibrator.is_possible, STEPS)
-    )
+    steps = steps_to_calibrate(parameters, context.bench.config, context.task)
     finished = load_calibrations(context.run.calibrations_folder)  # before an interruption
     calibrated = _ensure(context, steps, anew=[step for step in steps if step not in finished])
     return {

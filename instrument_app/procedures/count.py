@@ -83,7 +83,7 @@ class _Counter:
         self._cost = Cost(**saved["cost"]) if saved else Cost()
         self._light = self._levels = None
         if parameters.power_mw is None:
-            self._light = LightBudget(calibrated, parameters.source, parameters.clicks)
+            self._light = LightBudget(calibrated, parameters.source, parameters)
             if advice := self._light.advice:
                 context.monitor.note(advice)
             if saved:

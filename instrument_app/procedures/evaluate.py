@@ -115,4 +115,5 @@ def _test(
     }
     record = {"summary": summary, "slots": [item.slot for item in objects], "shots": SHOT_COUNTS}
     arrays = {"votes": scores.votes, "labels": scores.labels, "samples": samples}
+    arrays |= scores.stopping_by_object()
     return record, arrays | {"empty_mean": empty_mean, "background": background}

@@ -9,7 +9,7 @@ import torch
 from drivers.changer import EMPTY_SLOT
 from instrument_app.bench.config import SIM_DRIVER, BenchConfig
 from instrument_app.bench.connect import check_config, needs_operator
-from instrument_app.bench.devices import LIGHT_TABLES
+from instrument_app.bench.devices import LIGHT_NAMES
 from instrument_app.errors import InputError
 from instrument_app.learning.tasks import Task, load_task
 from instrument_app.procedures import parameters as p
@@ -54,7 +54,7 @@ class Job:
 
     def prompting_devices(self) -> list[str]:
         """Those for which it would ask a person."""
-        lights = [LIGHT_TABLES[source] for source in sources_of(self.steps)]
+        lights = [LIGHT_NAMES[source] for source in sources_of(self.steps)]
         return needs_operator(self.config, *lights, *["changer"] * bool(lights))
 
 
@@ -68,8 +68,8 @@ def new_job(parameters: BenchParameters, bench: p.BenchChoice | BenchConfig) -> 
         task = source.task()
     else:
         config = bench if isinstance(bench, BenchConfig) else bench.resolve(parameters.seed)
-        task = _task(parameters, config)
-    job = _checked(parameters, config, task)
+        task = task_of(parameters, config)
+    job = checked_job(parameters, config, task)
     check_disk(parameters.out, job.estimate.disk_bytes)
     if isinstance(bench, BenchConfig) or config.all_simulated:
         return job
@@ -82,7 +82,7 @@ def resumed_job(folder: Path | str, bench: p.BenchChoice | BenchConfig) -> Job:
     if record["command"] not in COMMANDS:
         raise InputError(f"`photoncat {record['command']}` cannot be resumed. Run it again.")
     parameters = COMMANDS[record["command"]].model_validate(record["parameters"])
-    return _checked(parameters, _config_of(run, bench), run.task(), run)
+    return checked_job(parameters, _config_of(run, bench), run.task(), run)
 
 
 def _config_of(run: Run, bench: p.BenchChoice | BenchConfig) -> BenchConfig:
@@ -95,7 +95,7 @@ def _config_of(run: Run, bench: p.BenchChoice | BenchConfig) -> BenchConfig:
     return bench.resolve(stored=BenchConfig.model_validate(record["config"]))
 
 
-def _task(
+def task_of(
     parameters: p.CalibrateParameters | p.CountParameters | p.TrainParameters, config: BenchConfig
 ) -> Task | None:
     objects = parameters.objects
@@ -117,7 +117,7 @@ def _task(
     return task
 
 
-def _checked(
+def checked_job(
     parameters: BenchParameters, config: BenchConfig, task: Task | None, resumes: Run | None = None
 ) -> Job:
     check_config(config)
@@ -137,8 +137,8 @@ def _checked(
         )
 
     steps, frames, idle_s, keep_raw = workload_of(parameters, config, task)
-    if "reference" in steps and config.reference is None:
-        raise InputError("Coherent light needs a [reference] in bench.toml.")
+    for source in sources_of(steps):
+        config.require_source(source)
     if "objects" in steps and (task is None or config.changer is None):
         raise InputError("Calibrating objects needs --objects, and a [changer] in bench.toml.")
     pixels = config.optics.region_pixels**2

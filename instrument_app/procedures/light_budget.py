@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from drivers.changer import EMPTY_SLOT
-from drivers.slm import GreyLevels
 from instrument_app.analysis.light import total_photons
+from instrument_app.bench.bench import Setting
 from instrument_app.bench.config import Source
 from instrument_app.errors import BenchError, Stopped
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.power import STEP_OF_SOURCE, power_for_clicks
+from instrument_app.procedures.parameters import LightLevel
 
 REFERENCE_FRAMES = 600
 REFERENCE_INTERVAL_S = 300.0
@@ -33,18 +34,14 @@ class Drift:
 
 
 class LightBudget:
-    def __init__(self, calibrated: CalibratedBench, source: Source, clicks: float) -> None:
+    def __init__(self, calibrated: CalibratedBench, source: Source, level: LightLevel) -> None:
         self._calibrated, self._bench, self.source = calibrated, calibrated.bench, source
         calibration = calibrated.calibrations[STEP_OF_SOURCE[source]]
         self._ceiling_mw = self._bench.light(source).max_power_mw
         self._photons_per_mw = calibration.values["photons_per_mw"]
-        # The untrained pairs set the photons for every source that they are compared with.
-        yardstick: Source = "spdc" if STEP_OF_SOURCE["spdc"] in calibrated.calibrations else source
-        measured = calibrated.calibrations[STEP_OF_SOURCE[yardstick]]
-        power_mw = power_for_clicks(measured, clicks, self._bench.light(yardstick).max_power_mw)
-        self.photons = power_mw * measured.values["photons_per_mw"]
+        self.photons = level.photons or self._photons_for(level.clicks)
         self.drift = Drift()
-        self._levels = calibrated.untrained_levels if source == "spdc" else None
+        self._setting = calibrated.untrained_setting(source)
         self._relative_yield = 1.0
         self.power_mw = self._needed_mw()
 
@@ -62,9 +59,9 @@ class LightBudget:
         """A pattern that gives less light a milliwatt, relative to the untrained one, is barred."""
         return min(CEILING_HEADROOM * self.photons / (self._photons_per_mw * self._ceiling_mw), 1.0)
 
-    def choose_pattern(self, levels: GreyLevels, relative_yield: float) -> None:
+    def choose_pattern(self, setting: Setting, relative_yield: float) -> None:
         """For the next `shine`."""
-        self._levels, self._relative_yield = levels, relative_yield
+        self._setting, self._relative_yield = setting, relative_yield
 
     def doubt_pattern(self) -> None:
         """The model's word for a new pattern's yield is checked at the next chance."""
@@ -72,7 +69,7 @@ class LightBudget:
 
     def shine(self) -> None:
         self.power_mw = self._needed_mw()
-        self._bench.illuminate(self.source, self.power_mw, self._levels)
+        self._bench.illuminate(self.source, self.power_mw, self._setting)
 
     def shine_again(self) -> None:
         """Through the pattern that is already on the SLM."""
@@ -109,6 +106,14 @@ class LightBudget:
         drift.clicks_per_shot += (float(mean.sum()) - drift.clicks_per_shot) / drift.references
         self.shine_again()
 
+    def _photons_for(self, clicks: float) -> float:
+        """The untrained pairs set the photons for every source that they are compared with."""
+        calibrations = self._calibrated.calibrations
+        yardstick: Source = "spdc" if STEP_OF_SOURCE["spdc"] in calibrations else self.source
+        measured = calibrations[STEP_OF_SOURCE[yardstick]]
+        power_mw = power_for_clicks(measured, clicks, self._bench.light(yardstick).max_power_mw)
+        return power_mw * measured.values["photons_per_mw"]
+
     def _needed_mw(self) -> float:
         power_mw = self.photons / (
             self._photons_per_mw * self._relative_yield * self.drift.strength
@@ -117,6 +122,6 @@ class LightBudget:
             raise BenchError(
                 f"{self.photons:.0f} photons a shot of {self.source} light need {power_mw:.3g} mW, "
                 f"above the ceiling of {self._ceiling_mw:g} mW. Raise max_power_mw if the bench "
-                "can take it, or start again with fewer --clicks."
+                "can take it, or start again with fewer --clicks or --photons."
             )
         return min(power_mw, self._ceiling_mw)

@@ -6,12 +6,23 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from instrument_app.bench.config import BenchConfig, Table, load_config, simulated_config
+from instrument_app.bench.config import (
+    Background,
+    BenchConfig,
+    PhotonLoss,
+    PhysicalSource,
+    SimTable,
+    Table,
+    explain,
+    load_config,
+    simulated_config,
+)
 from instrument_app.errors import InputError
 
 DEFAULT_CONFIG = Path("bench.toml")
+DEFAULT_CLICKS = 162.0
 MAX_SHOTS = 1_000_000_000
 CALIBRATION_STEPS = ("dark", "alignment", "slm", "model", "objects", "power", "reference")
 
@@ -36,6 +47,12 @@ class BenchChoice(Table):
     """With --sim: exactly the reference bench."""
     bench_seed: Seed | None = None
     """With --sim: draws the flaws. By default it is --seed."""
+    loss: PhotonLoss | None = None
+    """With --sim: the share of photons that make no click. By default about 0.5."""
+    background: Background | None = None
+    """With --sim: a pixel's click probability in the dark. By default about 0.21."""
+    dark_file: Path | None = None
+    """With --sim: draw the background from this measured dark calibration, or its run's folder."""
     config: Path | None = None
     """The bench's configuration. Without --sim it is ./bench.toml by default."""
 
@@ -56,11 +73,42 @@ class BenchChoice(Table):
                 exclude_unset=True
             )
         config = config.as_simulated() if self.sim else config
-        if (self.flawless or self.bench_seed is not None) and not config.all_simulated:
-            raise InputError("--flawless and --bench-seed choose a simulated bench. Add --sim.")
-        sim["seed"] = sim.get("seed", seed) if self.bench_seed is None else self.bench_seed
-        sim["flawless"] = self.flawless or sim.get("flawless", False)
-        return config.model_copy(update={"sim": config.sim.model_copy(update=sim)})
+        chosen = self._simulation_options()
+        if chosen and not config.all_simulated:
+            raise InputError(
+                "--flawless, --bench-seed, --loss, --background and --dark-file choose a simulated "
+                "bench. Add --sim."
+            )
+        if chosen.keys() & {"background", "dark_file"}:
+            sim |= {"background": None, "dark_file": None}
+        try:
+            return config.model_copy(update={"sim": SimTable(**{"seed": seed} | sim | chosen)})
+        except ValidationError as error:
+            raise InputError(f"For the simulated bench, {explain(error)}.") from error
+
+    def _simulation_options(self) -> dict[str, Any]:
+        """Those that were given, by their keys under [sim]."""
+        options = {
+            "seed": self.bench_seed,
+            "flawless": self.flawless or None,
+            "photon_loss": self.loss,
+            "background": self.background,
+            "dark_file": self.dark_file and self.dark_file.absolute(),
+        }
+        return {key: value for key, value in options.items() if value is not None}
+
+
+class LightLevel(Table):
+    clicks: float = Field(DEFAULT_CLICKS, gt=0)
+    """Clicks a shot with untrained light and no object. All sources get as many photons."""
+    photons: float | None = Field(None, gt=0)
+    """Detected photons a shot with no object, in place of --clicks."""
+
+    @model_validator(mode="after")
+    def _light_is_said_once(self) -> Self:
+        if self.photons is not None and self.clicks != DEFAULT_CLICKS:
+            raise ValueError("--clicks and --photons both set the light; give one")
+        return self
 
 
 class Parameters(Table):
@@ -72,7 +120,7 @@ class Parameters(Table):
 
 class TaskChoice(Table):
     objects: str = "shapes"
-    """The task: a folder of images, a CSV table of slots, or the built-in `shapes`."""
+    """The task: a folder of images, a CSV table of slots, `shapes` or `organelles`."""
     classes: Names = ()
     """Use only these classes, separated by commas."""
     transmit: Literal["white", "black"] = "white"
@@ -103,14 +151,12 @@ class CalibrateParameters(CalibrationOptions):
         return self
 
 
-class CountParameters(TaskChoice, Parameters):
+class CountParameters(LightLevel, TaskChoice, Parameters):
     shots: int = Field(1000, ge=2, le=MAX_SHOTS)
     """How many frames to count."""
-    clicks: float = Field(162.0, gt=0)
-    """Clicks a shot in the region, with untrained light and no object."""
     power_mw: float | None = Field(None, ge=0)
-    """A fixed power in place of --clicks. With 0 the light stays off."""
-    source: Literal["spdc", "coherent"] = "spdc"
+    """A fixed power in place of --clicks or --photons. With 0 the light stays off."""
+    source: PhysicalSource = "spdc"
     """Photon pairs, or the coherent reference."""
     tilt: Annotated[tuple[float, ...], BeforeValidator(_split_commas)] = Field(
         (0.0, 0.0), min_length=2, max_length=2
@@ -133,11 +179,10 @@ class Compute(Table):
     """Where the Set Transformer and its SLM steps are computed: cpu or cuda."""
 
 
-class TrainParameters(Compute, TaskChoice, Parameters):
+class TrainParameters(Compute, LightLevel, TaskChoice, Parameters):
     condition: Names = ()
-    """conventional, untrained, cat, cat2 or your own; repeats. By default all that can run."""
-    clicks: float = Field(162.0, gt=0)
-    """Clicks a shot with untrained light and no object. All conditions get as many photons."""
+    """Repeats. By default conventional, untrained, cat and cat2. With --sim also structured and
+    ideal, trained as cat is, and structured2 and ideal2, trained as cat2 is. Or your own."""
     bench_minutes: float | None = Field(None, gt=0, le=14_400)
     """Bench time for training each condition. By default enough to converge."""
     quick: bool = False

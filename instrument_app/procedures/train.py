@@ -4,8 +4,8 @@ from typing import Any
 
 from instrument_app.bench.config import BenchConfig, Condition
 from instrument_app.learning.conditions import choose_conditions
+from instrument_app.learning.patterns import describe_pattern
 from instrument_app.learning.plan import LoopPlan, Plan, Timing, plan_closed_loop, plan_training
-from instrument_app.learning.pump_pattern import PumpPattern, describe_pattern
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures.calibrate import calibrated_bench, preparation_cost
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
@@ -107,10 +107,9 @@ def _train_all(
     context.run.update(conditions={name: parts.model_dump() for name, parts in conditions.items()})
     steps = [step for condition in conditions.values() for step in steps_to_train(condition)]
     calibrated = calibrated_bench(context, steps)
-    for (
-        condition
-    ) in conditions.values():  # a light level out of reach is refused before any training
-        if advice := LightBudget(calibrated, condition.source, parameters.clicks).advice:
+    # A light level out of reach is refused before any training.
+    for condition in conditions.values():
+        if advice := LightBudget(calibrated, condition.source, parameters).advice:
             context.monitor.note(advice)
 
     summaries = {}
@@ -130,7 +129,7 @@ def _train_one(
 ) -> None:
     bench, task = context.bench, context.needed_task()
     assert bench.devices.changer is not None
-    light = LightBudget(calibrated, condition.source, parameters.clicks)
+    light = LightBudget(calibrated, condition.source, parameters)
     training = Training(context, calibrated, name, condition, parameters, light)
     change_s, findings = bench.devices.changer.change_s, {}
     for plan in plans_for(bench.config, task, condition, parameters, change_s, bench.settle_s):
@@ -149,6 +148,7 @@ def _train_one(
     cost += cost_of(calibrated.calibrations, steps_to_train(condition))
     record: dict[str, Any] = {
         "clicks": parameters.clicks,
+        "photons": parameters.photons,
         "history": training.history,
         "summary": {
             "validation_accuracy": training.history[-1].get("validation_accuracy"),
@@ -161,8 +161,7 @@ def _train_one(
     arrays: dict[str, Any] = {}
     if training.pattern:
         transmissions = transmissions_of(calibrated, task, task.split("train"))
-        transmissions = transmissions.to(training.pattern.untrained_rad)
-        untrained = PumpPattern(training.pattern.model, training.pattern.untrained_rad)
+        untrained = training.new_pattern()
         arrays, numbers = describe_pattern(training.pattern, training.light.photons, transmissions)
         pictures, before = describe_pattern(untrained, training.light.photons, transmissions)
         arrays["untrained_mean_field"] = pictures["mean_field"]

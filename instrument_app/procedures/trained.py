@@ -12,6 +12,7 @@ from instrument_app.learning.stopping import Curve
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.power import STEP_OF_SOURCE
 from instrument_app.procedures.light_budget import LightBudget
+from instrument_app.procedures.parameters import LightLevel
 from instrument_app.storage.classifiers import load_classifier
 from instrument_app.storage.run import Run
 
@@ -50,8 +51,18 @@ def trained_conditions(run: Run, names: tuple[str, ...] = ()) -> dict[str, Condi
 def load_trained(run: Run, name: str, calibrated: CalibratedBench, device: str) -> Trained:
     record, arrays = run.metrics(f"{name}-training")
     condition = Condition(**run.record["conditions"][name])
-    light = LightBudget(calibrated, condition.source, record["clicks"])
+    light = LightBudget(
+        calibrated,
+        condition.source,
+        LightLevel(clicks=record["clicks"], photons=record.get("photons")),
+    )
     if condition.shaping != "none":
-        phase_rad = calibrated.untrained_rad + torch.tensor(arrays["pattern_rad"])
-        light.choose_pattern(calibrated.renderer.levels(phase_rad), record["relative_yield"])
+        pattern = torch.tensor(
+            arrays["pair_shares" if condition.source == "ideal" else "pattern_rad"]
+        )
+        if condition.source == "spdc":
+            pattern += calibrated.untrained_rad
+        light.choose_pattern(
+            calibrated.setting(condition.source, pattern), record["relative_yield"]
+        )
     return Trained(name, light, *load_classifier(run.classifier_path(name), device), record)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from instrument_app.bench.config import BenchConfig
 from instrument_app.errors import InputError
 from instrument_app.learning.conditions import choose_conditions
-from instrument_app.learning.pump_pattern import MAX_PAIR_TABLE_PIXELS
+from instrument_app.learning.patterns import MAX_PAIR_TABLE_PIXELS
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures import parameters as p
-from instrument_app.procedures.calibration.steps import STEPS
+from instrument_app.procedures.calibrate import steps_to_calibrate
 from instrument_app.procedures.classify import condition_to_classify
 from instrument_app.procedures.count import steps_for_count
 from instrument_app.procedures.train import USUAL_CHANGE_S, plans_for, shots_to_test, steps_to_train
@@ -35,9 +35,7 @@ class Workload(NamedTuple):
 
 def workload_of(parameters: BenchParameters, config: BenchConfig, task: Task | None) -> Workload:
     if isinstance(parameters, p.CalibrateParameters):
-        possible = {"objects": task and config.changer, "reference": config.reference}
-        named = [step.lower() for step in parameters.steps]
-        return Workload(named or [step for step in STEPS if possible.get(step, True)])
+        return Workload(steps_to_calibrate(parameters, config, task))
     if isinstance(parameters, p.CountParameters):
         return _counting(parameters, config)
     assert task is not None
@@ -55,29 +53,29 @@ def workload_of(parameters: BenchParameters, config: BenchConfig, task: Task | N
 
 
 def _counting(parameters: p.CountParameters, config: BenchConfig) -> Workload:
+    config.require_source(parameters.source)
     light = config.laser if parameters.source == "spdc" else config.reference
-    if light is None:
-        raise InputError("Coherent light needs a [reference] in bench.toml.")
-    if parameters.power_mw and light.max_power_mw and parameters.power_mw > light.max_power_mw:
+    ceiling_mw = light.max_power_mw if light else None
+    if parameters.power_mw and ceiling_mw and parameters.power_mw > ceiling_mw:
         raise InputError(
-            f"--power-mw {parameters.power_mw:g} is above the ceiling of {light.max_power_mw:g} mW."
+            f"--power-mw {parameters.power_mw:g} is above the ceiling of {ceiling_mw:g} mW."
         )
     if parameters.power_mw is None:
-        _check_clicks(parameters.clicks, config)
+        _check_clicks(parameters, config)
     return Workload(steps_for_count(parameters), parameters.shots, keeps_raw=True)
 
 
 def _training(parameters: p.TrainParameters, config: BenchConfig, task: Task) -> Workload:
-    _check_clicks(parameters.clicks, config)
+    _check_clicks(parameters, config)
     conditions, pixels = (
         choose_conditions(config, parameters.condition).values(),
         config.optics.region_pixels**2,
     )
     if pixels > MAX_PAIR_TABLE_PIXELS and any(
-        one.shapes_on_model or not one.has_network for one in conditions
+        one.shapes_on_model or not one.has_network or one.source == "ideal" for one in conditions
     ):
         raise InputError(
-            "Conditions that use the model's moments, such as cat2, take a region of at most "
+            "Conditions that need a table of pixel pairs, such as cat2, take a region of at most "
             f"{math.isqrt(MAX_PAIR_TABLE_PIXELS)} pixels a side. Bin the camera, or choose others "
             "with --condition."
         )
@@ -94,6 +92,8 @@ def _training(parameters: p.TrainParameters, config: BenchConfig, task: Task) ->
     return Workload(steps, frames, idle_s, parameters.save_raw)
 
 
-def _check_clicks(clicks: float, config: BenchConfig) -> None:
-    if clicks >= (pixels := config.optics.region_pixels**2):
-        raise InputError(f"--clicks {clicks:g} cannot be reached: the region has {pixels} pixels.")
+def _check_clicks(level: p.LightLevel, config: BenchConfig) -> None:
+    if level.photons is None and level.clicks >= (pixels := config.optics.region_pixels**2):
+        raise InputError(
+            f"--clicks {level.clicks:g} cannot be reached: the region has {pixels} pixels."
+        )

@@ -197,4 +197,6 @@ _DRAW: dict[str, Callable[[Calibration], list[Figure]]] = {
     "objects": _objects,
     "power": _power,
     "reference": _power,
+    "structured": _power,
+    "ideal": _power,
 }

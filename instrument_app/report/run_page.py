@@ -5,7 +5,7 @@ from typing import Any
 
 from instrument_app.analysis.pairs import PairPeak
 from instrument_app.analysis.sum_image import SumImage
-from instrument_app.procedures.parameters import CALIBRATION_STEPS
+from instrument_app.procedures.calibration.steps import STEPS
 from instrument_app.report import training_figures
 from instrument_app.report.analysis_page import DARK_ROWS, MAX_DRAWN_PAIR_PIXELS
 from instrument_app.report.calibration_figures import calibration_figures
@@ -83,7 +83,7 @@ def _conditions(run: Run, conditions: Mapping[str, Mapping[str, Any]]) -> Iterat
             )
         if run.metrics_path(f"{name}-training").exists():
             record, arrays = run.metrics(f"{name}-training")
-            if "pattern_rad" in arrays:
+            if "mean_field" in arrays:
                 figures.append(training_figures.pattern_figure(arrays))
                 text = _pattern_text(record)
             if any(entry["phase"] == "digital" for entry in record["history"]):
@@ -102,7 +102,7 @@ def _pattern_text(record: Mapping[str, Any]) -> str:
     ]
     return (
         f"By the fitted model, a training object passes {', and '.join(changes)}. The pattern "
-        f"takes {1 / record['relative_yield']:.2f} times the pump power."
+        f"takes {1 / record['relative_yield']:.2f} times the power."
     )
 
 
@@ -112,9 +112,9 @@ def _closed_loop_text(summary: Mapping[str, Any], history: list[dict[str, Any]])
     last = {key: value for entry in history for key, value in entry.items()}
     return (
         f"\n\nThe bench {'confirmed' if summary['model_confirmed'] else 'did not confirm'} the "
-        f"model's prediction for the shaped pump (reduced χ² {last['model_chi2']:.2f}). On "
+        f"model's prediction for the shaped light (reduced χ² {last['model_chi2']:.2f}). On "
         f"validation objects its Brier score was {last['shaped_error']:.3f}, against "
-        f"{last['flat_error']:.3f} for the untrained pump, so the pattern was "
+        f"{last['flat_error']:.3f} for the untrained light, so the pattern was "
         f"{'kept' if summary['pattern_kept'] else 'dropped'}."
     )
 
@@ -133,7 +133,7 @@ def _stopping_text(early: Mapping[str, Any]) -> str:
 
 def _calibrations(run: Run) -> Iterator[Section]:
     calibrations = load_calibrations(run.calibrations_folder)
-    for step in filter(calibrations.__contains__, CALIBRATION_STEPS):
+    for step in filter(calibrations.__contains__, STEPS):
         found = calibrations[step]
         text = f"{found.advice} Taken {found.taken}, with {found.cost.frames:,} frames."
         rows = [

@@ -1,10 +1,12 @@
 """Figures of training and of the test."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ from instrument_app.storage.files import Arrays
 MOST_NAMED_CLASSES = 25
 SAMPLE_OBJECTS = 3
 SHOWN_TILT_PIXELS = 6
+SHOWN_PAIRS = 150
 
 
 def accuracy_figure(conditions: Mapping[str, Mapping[str, Any]]) -> Figure:
@@ -41,11 +44,36 @@ def accuracy_figure(conditions: Mapping[str, Mapping[str, Any]]) -> Figure:
 
 
 def pattern_figure(arrays: Arrays) -> Figure:
-    """What training made of the pump, by the fitted model."""
-    figure, panels = panel_grid(4)
-    phase_panel(panels[0], arrays["pattern_rad"], "Trained SLM pattern")
+    """What training made of the source, by its model."""
+    figure, panels = panel_grid(3 + ("pump_spectrum" in arrays))
+    if "pair_shares" in arrays:
+        _draw_strongest_pairs(panels[0], arrays["pair_shares"])
+    else:
+        phase_panel(panels[0], arrays["pattern_rad"], "Trained SLM pattern")
+    if "pump_spectrum" in arrays:
+        _draw_spectrum(panels[1], arrays)
+    limits = (0.0, float(max(arrays["mean_field"].max(), arrays["untrained_mean_field"].max())))
+    for axes, key, title in (
+        (panels[-2], "mean_field", "Trained mean field (model)"),
+        (panels[-1], "untrained_mean_field", "Untrained mean field (model)"),
+    ):
+        image_panel(axes, arrays[key], title, "photons a shot", limits=limits)
+    return figure
+
+
+def _draw_strongest_pairs(axes: Axes, shares: NDArray[np.float32]) -> None:
+    side, upper = math.isqrt(len(shares)), np.triu(shares).ravel()
+    strongest = np.argsort(upper)[-SHOWN_PAIRS:]
+    ends = np.transpose(np.unravel_index(strongest, (side,) * 4)).reshape(-1, 2, 2)[..., ::-1]
+    widths = 2 * upper[strongest] / upper.max()
+    axes.add_collection(LineCollection(list(ends), linewidths=widths, alpha=0.6))
+    axes.set(xlim=(-0.5, side - 0.5), ylim=(side - 0.5, -0.5), xlabel="column", ylabel="row")
+    axes.set(title=f"The {len(strongest)} strongest pixel pairs", aspect="equal")
+
+
+def _draw_spectrum(axes: Axes, arrays: Arrays) -> None:
     drawn = image_panel(
-        panels[1],
+        axes,
         arrays["pump_spectrum"],
         "Pump spectrum",
         "share of the power",
@@ -53,25 +81,9 @@ def pattern_figure(arrays: Arrays) -> Figure:
     )
     first, last = arrays["spectrum_extent_pixels"]
     drawn.set_extent((first, last, last, first))
-    panels[1].set(
+    axes.set(
         xlim=(-SHOWN_TILT_PIXELS, SHOWN_TILT_PIXELS), ylim=(SHOWN_TILT_PIXELS, -SHOWN_TILT_PIXELS)
     )
-    limits = (0.0, float(max(arrays["mean_field"].max(), arrays["untrained_mean_field"].max())))
-    image_panel(
-        panels[2],
-        arrays["mean_field"],
-        "Trained mean field (model)",
-        "photons a shot",
-        limits=limits,
-    )
-    image_panel(
-        panels[3],
-        arrays["untrained_mean_field"],
-        "Untrained mean field (model)",
-        "photons a shot",
-        limits=limits,
-    )
-    return figure
 
 
 def history_figure(history: Sequence[Mapping[str, Any]]) -> Figure:

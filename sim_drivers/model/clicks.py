@@ -1,6 +1,7 @@
 """Exact statistics of threshold clicks, for a Poisson process of pairs over a background."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,9 +9,22 @@ from torch import Tensor
 from sim_drivers.model.pairs import PairOptics
 
 
+class Light(Protocol):
+    """Any source as the camera sees it. Transmissions are images, with any leading axes."""
+
+    def photons(self) -> Tensor:
+        """The mean field: detected photons in each pixel, with no object."""
+
+    def arrivals(self, transmission: Tensor | float = 1.0) -> Tensor:
+        """a_i: pairs, or lone photons, of which at least one photon is detected in pixel i."""
+
+    def pair_rates(self) -> Tensor:
+        """g_ij: pairs detected in both pixel i and pixel j, with no object."""
+
+
 @dataclass(frozen=True)
 class Detection:
-    """A pump spectrum as the camera sees it. Transmissions are images, with any leading axes."""
+    """The Light of a pump spectrum."""
 
     optics: PairOptics
     spectrum: Tensor
@@ -18,16 +32,13 @@ class Detection:
     efficiency: Tensor  # the chance that a photon passes the optics and the threshold
 
     def photons(self) -> Tensor:
-        """The mean field: detected photons in each pixel, with no object."""
         return self.peak_photons[..., None, None] * self.optics.mean_field(self.spectrum)
 
     def arrivals(self, transmission: Tensor | float = 1.0) -> Tensor:
-        """a_i: pairs of which at least one photon is detected in pixel i."""
         doubles = self._pair_scale * self.optics.same_pixel_pairs(self.spectrum)
         return transmission * (self.photons() - transmission * doubles)
 
     def pair_rates(self, transmission: Tensor | None = None) -> Tensor:
-        """g_ij: pairs detected in both pixel i and pixel j."""
         rates = self._pair_scale * self.optics.pair_rates(self.spectrum)
         if transmission is None:
             return rates

@@ -1,8 +1,9 @@
-"""The twin of the pump laser, and of the coherent reference."""
+"""The twin of each light source."""
 
 from dataclasses import replace
 from typing import Any
 
+from drivers.free_light import FieldSetting
 from drivers.light import LightStatus, check_power
 from sim_drivers.twins.world import Beam, World
 
@@ -21,6 +22,8 @@ class TwinLight:
 
     def set_power(self, power_mw: float) -> None:
         check_power(f"{self._beam} laser", power_mw, self.max_power_mw)
+        if self._beam == "pump":
+            self._world.check_low_gain(power_mw)
         self._change(power_mw=power_mw)
 
     def turn_on(self, timeout_s: float) -> None:
@@ -42,3 +45,8 @@ class TwinLight:
         with self._world.changing():
             self._status = replace(self._status, **changes)
             self._world.power_mw[self._beam] = self._status.power_mw * self._status.shining
+
+
+class TwinFreeLight(TwinLight):
+    def program(self, setting: FieldSetting) -> None:
+        self._world.program(self._beam, setting)

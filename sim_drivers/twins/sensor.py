@@ -27,7 +27,14 @@ COSMIC_RAY_PIXELS = (1, 5)
 class Sensor:
     """Its fixed patterns are drawn for unbinned pixels, so that any readout sees the same chip."""
 
-    def __init__(self, truth: Truth, drawn_binning: int, seed: int) -> None:
+    def __init__(
+        self,
+        truth: Truth,
+        drawn_binning: int,
+        seed: int,
+        background_per_s: NDArray[np.float64] | None = None,
+    ) -> None:
+        """`background_per_s`, in electrons, takes the place of stray light and hot pixels."""
         self._truth, self._drawn_binning = truth, drawn_binning
         self.shape = truth.sensor_pixels[0] * drawn_binning, truth.sensor_pixels[1] * drawn_binning
         rng = named_rng(seed, "sensor")
@@ -42,10 +49,13 @@ class Sensor:
 
         glow = gaussian_filter(rng.normal(size=(rows, columns)), min(rows, columns) / 6)
         glow -= glow[rows // 3 : -rows // 3, columns // 3 : -columns // 3].mean()
-        self._stray = unbinned(1 + truth.stray_unevenness * glow / np.abs(glow).max())
+        uneven = 1 + truth.stray_unevenness * glow / np.abs(glow).max()
+        self._stray_per_s = unbinned(truth.stray_electrons_per_s * uneven)
 
         is_hot = rng.random((rows, columns)) < truth.hot_pixel_fraction
         self._hot_per_s = unbinned(is_hot * rng.uniform(*HOT_ELECTRONS_PER_S, (rows, columns)))
+        if background_per_s is not None:
+            self._stray_per_s, self._hot_per_s = unbinned(background_per_s), 0 * self._hot_per_s
         # They take longer than a frame, and a live view reads one frame at a time.
         self._pixel_tables = lru_cache(maxsize=1)(self._make_pixel_tables)
 
@@ -58,7 +68,7 @@ class Sensor:
             (temperature_c - RATED_TEMPERATURE_C) / DARK_DOUBLING_C
         )
         if shutter_open:
-            per_s += self._truth.stray_electrons_per_s * self._binned(self._stray, readout)
+            per_s += self._binned(self._stray_per_s, readout)
         electrons = self._truth.clock_induced_electrons + per_s / readout.frame_rate_hz
         return electrons * (readout.binning / self._drawn_binning) ** 2
 

@@ -40,6 +40,8 @@ class Truth(BaseModel):
     drift: Fraction = 0.0
     drift_period_s: Positive = 7200.0
     filter_width_nm: Size = 0.0
+    # A steady pump behind a 10 nm filter. It changes no frame, so it is not in a serial number.
+    temporal_modes_per_s: float = Field(6e12, gt=0, repr=False)
 
     # SLM
     slm_shape: tuple[Side, Side] = (1024, 1280)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +14,33 @@ from drivers.camera import Readout
 from drivers.changer import EMPTY_SLOT
 from drivers.clock import Clock
 from drivers.device import Identity
+from drivers.errors import RequestRefused
+from drivers.free_light import FieldSetting
 from drivers.slm import GreyLevels
 from sim_drivers.model.bbo import Crystal
 from sim_drivers.twins.emission import Emission, Screen, add_photons, prepare_emission
+from sim_drivers.twins.free_emission import (
+    CellEmission,
+    add_cell_photons,
+    even_emission,
+    ideal_emission,
+    structured_emission,
+)
 from sim_drivers.twins.pump_beam import PumpBeam, rotation
+from sim_drivers.twins.scenario import Scenario
 from sim_drivers.twins.sensor import Sensor
 from sim_drivers.twins.truth import Drawing, Truth, named_rng
 
-Beam = Literal["pump", "reference"]
+Beam = Literal["pump", "reference", "structured", "ideal"]
 SIGNAL_WAVELENGTH_NM = 710.0
 # Photons a second, a milliwatt and a (rad/µm)² of perfectly matched far field, from 1 mm of BBO.
 # Chosen so that 10 mW gives the reference bench 162 clicks.
 PHOTON_DENSITY = 6_820.0
+FREE_PHOTONS_PER_MW_S = 1000.0  # leaving the structured or the ideal source
+# Beyond this, stimulated emission bunches the pairs by more than a percent.
+MAX_PHOTONS_A_MODE = 0.01
+# With a set loss a photon frees this many electrons, so the threshold loses 0.05% and not 14%.
+SURE_ELECTRONS = 3
 SETTLED_WITHIN = 0.01  # the crystal relaxes exponentially, and is done when this little is left
 OPEN_APERTURE = np.ones((1, 1), np.float32)
 OPAQUE = np.zeros((1, 1), np.float32)
@@ -39,20 +54,25 @@ class World:
         drawing: Drawing | None = None,
         seed: int = 0,
         objects: Mapping[str, NDArray[np.float32]] | None = None,
+        scenario: Scenario | None = None,
     ) -> None:
         """`objects` are square transmission images, each spanning the drawing's region."""
         self.clock, self.seed = clock, seed
         self.truth, self.drawing = truth or Truth(), drawing or Drawing()
         self.objects = dict(objects or {})
-        self.sensor = Sensor(self.truth, self.drawing.binning, seed)
+        self.scenario = scenario or Scenario()
+        background_per_s = self.scenario.stray_electrons_per_s(self.truth)
+        self.sensor = Sensor(self.truth, self.drawing.binning, seed, background_per_s)
         self.crystal = Crystal(self.drawing.crystal_length_mm * 1000)
         self.lock = threading.RLock()
         self.before_change: Callable[[], None] = lambda: None
-        self.power_mw: dict[Beam, float] = {"pump": 0.0, "reference": 0.0}
+        self.power_mw: dict[Beam, float] = dict.fromkeys(get_args(Beam), 0.0)
         self.levels: GreyLevels = np.zeros(self.truth.slm_shape, np.uint8)
         self._previous_levels: GreyLevels = self.levels
         self._shown_ns = clock.now_ns()
         self._emissions: dict[str, Emission] = {}
+        even = even_emission(self.truth.sensor_pixels)
+        self._free_emissions: dict[Beam, CellEmission] = {"structured": even, "ideal": even}
         self._turn_rad = 0.0
         self._drift_phase = named_rng(seed, "drift").uniform(0, 2 * math.pi)
         self.begin_stage("start", 0)
@@ -60,7 +80,7 @@ class World:
 
     def identity(self, model: str) -> Identity:
         """Benches that differ in anything have different serial numbers."""
-        fingerprint = named_rng(0, f"{self.truth!r}{self.drawing!r}").integers(16**6)
+        fingerprint = named_rng(0, f"{self.truth!r}{self.drawing!r}{self.scenario}").integers(16**6)
         return Identity(f"Simulated {model}", f"{self.seed}-{fingerprint:06x}", simulated=True)
 
     def begin_stage(self, name: str, seed: int, elapsed_s: float = 0.0) -> None:
@@ -89,6 +109,25 @@ class World:
             if not np.array_equal(levels, self.levels):
                 self.levels = levels.copy()
                 self._emissions.pop("current", None)
+
+    def program(self, beam: Beam, setting: FieldSetting) -> None:
+        emission = ideal_emission(setting) if beam == "ideal" else structured_emission(setting)
+        with self.changing():
+            self._free_emissions[beam] = emission
+
+    def check_low_gain(self, pump_mw: float) -> None:
+        """Pairs are drawn independently, which holds only while every mode is nearly empty."""
+        truth, drawing = self.truth, self.drawing
+        density = PHOTON_DENSITY * drawing.crystal_length_mm**2 * pump_mw * truth.pump_brightness
+        modes_density = (drawing.pump_waist_um * truth.waist_factor) ** 2 / (8 * math.pi)
+        photons_a_mode = density / (modes_density * truth.temporal_modes_per_s)
+        if photons_a_mode > MAX_PHOTONS_A_MODE:
+            raise RequestRefused(
+                f"At {pump_mw:g} mW the simulated crystal would have a gain of "
+                f"{math.sqrt(photons_a_mode):.3g}, and its pairs are independent only up to "
+                f"{math.sqrt(MAX_PHOTONS_A_MODE):g}. Use a weaker pump or more temporal modes; "
+                "`photoncat gain` models strong gain."
+            )
 
     def turn_crystal(self, turn_rad: float) -> None:
         """From where it was mounted. A positive turn opens the ring."""
@@ -138,6 +177,14 @@ class World:
                 emission, per_pair = self._emission(name), 1 if name == "reference" else 2
                 pairs = power_mw * photons_per_mw * emission.area_rad2_per_um2 / per_pair
                 add_photons(self.rng, electrons, pairs, emission, self._screen(readout), per_pair)
+        for beam, cells in self._free_emissions.items():
+            if photons := self.power_mw[beam] * FREE_PHOTONS_PER_MW_S / readout.frame_rate_hz:
+                corner = float(readout.region.top), float(readout.region.left)
+                scale = self.drawing.binning / readout.binning
+                screen = self._screen(readout)
+                add_cell_photons(self.rng, electrons, photons, cells, screen, corner, scale)
+        if self.scenario.photon_loss is not None:
+            electrons *= SURE_ELECTRONS
 
     def _fluctuation(self, times_ns: NDArray[np.int64]) -> NDArray[np.float64]:
         truth = self.truth
@@ -167,10 +214,11 @@ class World:
     def _screen(self, readout: Readout) -> Screen:
         per_drawn_pixel = self.drawing.binning / readout.binning
         row, column = (self.axis_pixels + 0.5) * per_drawn_pixel
+        loss = self.scenario.photon_loss
         return Screen(
             self._image,
             self._to_object,
-            self.truth.efficiency,
+            self.truth.efficiency if loss is None else 1 - loss,
             row - readout.region.top,
             column - readout.region.left,
             per_drawn_pixel * self.truth.magnification_factor / self.drawing.pixel_rad_per_um,

@@ -1,9 +1,12 @@
 """Dark frames: the camera's own noise, the stray light, and the threshold."""
 
-import numpy as np
+from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
+from instrument_app.analysis.background import background_map
 from instrument_app.analysis.dark import DarkFit, DarkStatistics, threshold_map, threshold_tradeoff
-from instrument_app.analysis.maps import denoise_map
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.verdict import judge
 from instrument_app.storage.calibrations import Calibration
@@ -17,15 +20,20 @@ FRAMES = CLOSED_FRAMES + OPEN_FRAMES + BACKGROUND_FRAMES
 def calibrate_dark(calibrated: CalibratedBench) -> Calibration:
     bench, sensor = calibrated.bench, calibrated.bench.whole_sensor
 
-    def take(statistics: DarkStatistics, frames: int, shutter_open: bool) -> DarkFit:
+    def take(statistics: DarkStatistics, frames: int, shutter_open: bool) -> Iterator[NDArray]:
         for batch in bench.stream(sensor, frames, shutter_open=shutter_open):
             statistics.add(batch.counts)
             calibrated.count_frames(len(batch.counts))
+            yield batch.counts
+
+    def fitted(statistics: DarkStatistics, frames: int, shutter_open: bool) -> DarkFit:
+        for _ in take(statistics, frames, shutter_open):
+            pass
         return statistics.fit()
 
-    closed = take(DarkStatistics(sensor.shape), CLOSED_FRAMES, shutter_open=False)
+    closed = fitted(DarkStatistics(sensor.shape), CLOSED_FRAMES, shutter_open=False)
     statistics = DarkStatistics(sensor.shape)
-    fit = take(statistics, OPEN_FRAMES, shutter_open=True)
+    fit = fitted(statistics, OPEN_FRAMES, shutter_open=True)
     if fit.gain is None:
         advice = (
             "Dark frames show no EM tail, so single photons cannot be counted. Check that the "
@@ -34,18 +42,10 @@ def calibrate_dark(calibrated: CalibratedBench) -> Calibration:
         values = {"bias": fit.bias, "read_noise": fit.read_noise}
         return Calibration(values=values, errors={}, arrays={}, verdict="bad", advice=advice)
 
-    # The background is counted with the very threshold that later frames will meet.
     sigmas = bench.config.calibration.threshold_sigmas
     threshold = threshold_map(fit, sigmas).clip(0, 2**16 - 1).astype(np.uint16)
-    clicks = np.zeros(sensor.shape)
-    for batch in bench.stream(sensor, BACKGROUND_FRAMES):
-        statistics.add(batch.counts)
-        clicks += (batch.counts > threshold).sum(axis=0, dtype=np.uint32)
-        calibrated.count_frames(len(batch.counts))
+    background = background_map(take(statistics, BACKGROUND_FRAMES, shutter_open=True), threshold)
     fit = statistics.fit()
-    chance = (clicks + 0.5) / (BACKGROUND_FRAMES + 1)
-    noise = np.sqrt(chance * (1 - chance) / BACKGROUND_FRAMES)
-    background = denoise_map(clicks / BACKGROUND_FRAMES, noise).clip(0, 1)
 
     efficiency, false_clicks = (float(part) for part in threshold_tradeoff(fit, sigmas))
     stray_electrons = fit.background_electrons - closed.background_electrons

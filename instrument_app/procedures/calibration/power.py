@@ -7,14 +7,19 @@ from drivers.changer import EMPTY_SLOT
 from drivers.light import least_power_mw
 from instrument_app.analysis.light import arrivals, expected_clicks, total_photons
 from instrument_app.bench.config import Source
-from instrument_app.bench.devices import LIGHT_TABLES
+from instrument_app.bench.devices import LIGHT_NAMES
 from instrument_app.errors import InputError
 from instrument_app.procedures.calibration.alignment import BEST_PHOTONS_A_PIXEL
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.verdict import judge
 from instrument_app.storage.calibrations import Calibration
 
-STEP_OF_SOURCE: dict[Source, str] = {"spdc": "power", "coherent": "reference"}
+STEP_OF_SOURCE: dict[Source, str] = {
+    "spdc": "power",
+    "coherent": "reference",
+    "structured": "structured",
+    "ideal": "ideal",
+}
 PROBE_FRAMES = 100
 # Of the highest power, in an order in which drift does not look like curvature.
 POWER_SHARES = np.array([0.6, 1.0, 0.2, 0.8, 0.4])
@@ -28,15 +33,13 @@ def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
     least_mw = least_power_mw(bench.light(source))
     bench.place(EMPTY_SLOT)
     for probe_mw in (bench.first_light_mw(source), ceiling_mw):
-        bench.illuminate(
-            source, probe_mw, calibrated.untrained_levels if source == "spdc" else None
-        )
+        bench.illuminate(source, probe_mw, calibrated.untrained_setting(source))
         probed, error = calibrated.photons(PROBE_FRAMES)
         if probed > 4 * error:
             break
     else:
         advice = (
-            f"The region sees no light from the {LIGHT_TABLES[source]}, even at its ceiling of "
+            f"The region sees no light from the {LIGHT_NAMES[source]}, even at its ceiling of "
             f"{ceiling_mw:g} mW. Check its beam path and attenuation, and that the slot is empty."
         )
         return Calibration(values={}, errors={}, arrays={}, verdict="bad", advice=advice)

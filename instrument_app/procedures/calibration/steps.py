@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from instrument_app.bench.bench import Bench
-from instrument_app.bench.config import Source
+from instrument_app.bench.config import FREE_SOURCES, BenchConfig, Source
 from instrument_app.bench.cost import Cost
 from instrument_app.errors import BenchError, InputError
 from instrument_app.learning.tasks import Task
@@ -29,6 +29,17 @@ class Step:
     source: Source | None
     measure: Callable[[CalibratedBench, Any], Calibration]  # the second argument is the task
     frames: Callable[[Any], int]
+
+
+def _power_step(title: str, source: Source, need: str, *devices: str) -> Step:
+    return Step(
+        title,
+        (need,),
+        devices,
+        source,
+        lambda bench, _: power.calibrate_power(bench, source),
+        lambda _: power.FRAMES,
+    )
 
 
 STEPS = {
@@ -67,22 +78,10 @@ STEPS = {
     "objects": Step(
         "Objects", ("model",), ("changer",), "spdc", objects.calibrate_objects, objects.frames_for
     ),
-    "power": Step(
-        "Pump power",
-        ("slm",),
-        (),
-        "spdc",
-        lambda bench, _: power.calibrate_power(bench, "spdc"),
-        lambda _: power.FRAMES,
-    ),
-    "reference": Step(
-        "Reference power",
-        ("alignment",),
-        ("reference",),
-        "coherent",
-        lambda bench, _: power.calibrate_power(bench, "coherent"),
-        lambda _: power.FRAMES,
-    ),
+    "power": _power_step("Pump power", "spdc", "slm"),
+    "reference": _power_step("Reference power", "coherent", "alignment", "reference"),
+    "structured": _power_step("Structured source's power", "structured", "alignment"),
+    "ideal": _power_step("Ideal source's power", "ideal", "alignment"),
 }
 
 
@@ -110,6 +109,17 @@ class Status:
     state: Literal["fresh", "stale", "missing", "failed"]
     reason: str = ""
     calibration: Calibration | None = None
+
+
+def usual_steps(config: BenchConfig, task: Task | None) -> list[str]:
+    """All that this bench and task allow. A free source is calibrated only when it is trained."""
+    return [
+        name
+        for name, step in STEPS.items()
+        if set(step.devices) <= config.devices.keys()
+        and step.source not in FREE_SOURCES
+        and (name != "objects" or task)
+    ]
 
 
 def with_prerequisites(names: Iterable[str]) -> list[str]:
@@ -142,13 +152,9 @@ class Calibrator:
     def statuses(self) -> dict[str, Status]:
         """Of every step that this bench and task allow."""
         statuses: dict[str, Status] = {}
-        for name in filter(self.is_possible, STEPS):
+        for name in usual_steps(self._bench.config, self._task):
             statuses[name] = self._status(name, statuses)
         return statuses
-
-    def is_possible(self, name: str) -> bool:
-        has_devices = set(STEPS[name].devices) <= set(self._bench.devices.by_name)
-        return has_devices and (name != "objects" or self._task is not None)
 
     def ensure(
         self,

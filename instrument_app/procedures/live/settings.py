@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from instrument_app.bench.config import Source, Table
+from instrument_app.bench.config import PhysicalSource, Table
 
 PatternKind = Literal["flat", "tilted", "lens", "zernike", "file", "trained"]
 KEYS_OF_PATTERN: dict[PatternKind, tuple[str, ...]] = {
@@ -33,7 +33,7 @@ class LiveSettings(Table):
 
 
 class ManualLight(Table):
-    source: Source = "spdc"
+    source: PhysicalSource = "spdc"
     """Photon pairs, or the coherent reference."""
     power_mw: float | None = Field(None, ge=0)
     """The source's power. By default a fifth of its ceiling."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from drivers.changer import EMPTY_SLOT
+from instrument_app.analysis.clicks import ClickStatistics
 from instrument_app.fitting.bench_model import slm_mapping
 from instrument_app.fitting.model_fit import Comparison, Observation, fit_model
 from instrument_app.learning.augmentation import Misplacement
@@ -30,6 +31,7 @@ from instrument_app.procedures.calibration.objects import transmissions_of
 from instrument_app.procedures.light_budget import Drift
 from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
 from instrument_app.storage.checkpoints import Part
+from sim_drivers.model.clicks import click_means
 
 CONFIRMED_CHI2 = 1.15
 BRIGHTNESS_DOUBT = 0.05  # the pump may have drifted since the model was fitted
@@ -44,10 +46,7 @@ class ClosedLoop:
         self._held_out = held_out_objects(self._task)
         self._labels = torch.tensor([item.label for item in self._task.split("train")])
         self._transmissions = transmissions_of(calibrated, self._task, self._task.split("train"))
-        self._patterns = {
-            light: PumpPattern(calibrated.model(), calibrated.untrained_rad)
-            for light in ("shaped", "flat")
-        }
+        self._patterns = {light: training.new_pattern() for light in ("shaped", "flat")}
         self._measured: dict[str, list[Packed]] = {"shaped": [], "flat": []}
         self._embedded: dict[str, tuple[Embedding, Examples, Tensor]] = {}
         self._notes: dict[str, Any] = {
@@ -127,7 +126,7 @@ class ClosedLoop:
                 self._measured[light].append(self._training.stream(cycle, light).packed_by_slot())
 
     def _shape(self, cycle: int, rng: np.random.Generator) -> None:
-        if self._notes["confirmed"]:
+        if self._has_nothing_to_correct(cycle):
             return
         training, light, pattern = self._training, self._training.light, self._patterns["shaped"]
         with_pairs = training.condition.shaping == "both_moments"
@@ -146,31 +145,43 @@ class ClosedLoop:
 
     def _confirm(self, cycle: int, rng: np.random.Generator) -> None:
         """Show the pattern, hold the model to what comes back, and fit it again."""
-        if self._notes["confirmed"]:
+        if self._has_nothing_to_correct(cycle):
             return
-        training, notes, calibrated = self._training, self._notes, self._training.calibrated
-        bench, pattern = calibrated.bench, self._patterns["shaped"]
+        training, pattern = self._training, self._patterns["shaped"]
         training.choose(pattern)
         with training.stage(cycle, "confirm"):
-            bench.place(EMPTY_SLOT)
-            seen = Observation.of(
-                pattern().detach(), calibrated.statistics(calibrated.window, CONFIRMING_SHOTS)
-            )
-        placed_by = slm_mapping(calibrated.calibrations["slm"].values)
-        setting = calibrated.fit_setting(calibrated.window, training.light.power_mw, placed_by)
-        chi2 = float(
-            np.mean(Comparison(setting, [seen], notes["model"]).residuals(notes["model"]) ** 2)
-        )
-        known, brightness = np.array(notes["covariance"]), FREE.index("peak_photons_per_mw")
-        known[brightness, brightness] += (
-            BRIGHTNESS_DOUBT * notes["model"]["peak_photons_per_mw"]
-        ) ** 2
-        fit = fit_model(setting, [seen], notes["model"], FREE, bench.checkpoint, known)
-        notes.update(
-            model=fit.values, covariance=fit.covariance.tolist(), confirmed=chi2 < CONFIRMED_CHI2
-        )
-        self._use_model()
+            training.calibrated.bench.place(EMPTY_SLOT)
+            is_pump = training.condition.source == "spdc"
+            region = training.calibrated.window if is_pump else training.calibrated.region
+            statistics = training.calibrated.statistics(region, CONFIRMING_SHOTS)
+        chi2 = self._fit_again(statistics) if is_pump else self._misfit(statistics)
+        self._notes["confirmed"] = chi2 < CONFIRMED_CHI2
         training.log(cycle, "confirm", model_chi2=chi2)
+
+    def _fit_again(self, statistics: ClickStatistics) -> float:
+        """Returns the reduced χ² of the prediction before the fit."""
+        notes, calibrated = self._notes, self._training.calibrated
+        seen = Observation.of(self._patterns["shaped"]().detach(), statistics)
+        placed_by = slm_mapping(calibrated.calibrations["slm"].values)
+        setting = calibrated.fit_setting(
+            calibrated.window, self._training.light.power_mw, placed_by
+        )
+        residuals = Comparison(setting, [seen], notes["model"]).residuals(notes["model"])
+        known, brightness = np.array(notes["covariance"]), FREE.index("peak_photons_per_mw")
+        doubt = BRIGHTNESS_DOUBT * notes["model"]["peak_photons_per_mw"]
+        known[brightness, brightness] += doubt**2
+        fit = fit_model(setting, [seen], notes["model"], FREE, calibrated.bench.checkpoint, known)
+        notes.update(model=fit.values, covariance=fit.covariance.tolist())
+        self._use_model()
+        return float(np.mean(residuals**2))
+
+    @torch.no_grad()
+    def _misfit(self, statistics: ClickStatistics) -> float:
+        """The reduced χ² of the mean clicks, for a source whose model has nothing to fit."""
+        light, _ = self._patterns["shaped"].light(self._training.light.photons)
+        means = click_means(light.arrivals(), self._training.background).numpy()
+        variances = (means * (1 - means) + 1 / statistics.shots) / statistics.shots
+        return float(np.mean((statistics.mean - means) ** 2 / variances))
 
     def _validate(self, cycle: int, rng: np.random.Generator) -> None:
         """Measure the validation objects under each light, and keep the pattern only if it wins."""
@@ -196,6 +207,9 @@ class ClosedLoop:
         training.log(
             cycle, "validate", **{f"{light}_error": float(e.mean()) for light, e in errors.items()}
         )
+
+    def _has_nothing_to_correct(self, cycle: int) -> bool:
+        return self._notes["confirmed"] or (cycle > 0 and self._training.condition.source != "spdc")
 
     @property
     def _lights(self) -> tuple[str, ...]:
@@ -224,9 +238,10 @@ class ClosedLoop:
         training = self._training
         if training.condition.source == "coherent":
             return uncorrelated_model(training.empty_light(), training.background)
-        detection, _ = self._patterns[light].light(training.light.photons)
-        usual = self._transmissions if training.condition.decoder == "likelihood" else None
-        return MomentModel(detection, training.background, usual)
+        pattern = self._patterns[light]
+        with_pairs = pattern.has_pairs and training.condition.decoder == "likelihood"
+        usual = self._transmissions if with_pairs else None
+        return MomentModel(pattern.light(training.light.photons)[0], training.background, usual)
 
     def _misplacement(self) -> Misplacement:
         calibrated, model = self._training.calibrated, self._notes["model"]
@@ -247,6 +262,8 @@ class ClosedLoop:
         ]
 
     def _use_model(self) -> None:
+        self._training.model_values = self._notes["model"]
         model = self._training.calibrated.model(values=self._notes["model"])
         for pattern in self._patterns.values():
-            pattern.use(model)
+            if isinstance(pattern, PumpPattern):
+                pattern.use(model)

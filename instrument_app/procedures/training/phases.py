@@ -13,7 +13,10 @@ from torch import Tensor
 from instrument_app.analysis.maps import denoise_map
 from instrument_app.bench.config import Condition
 from instrument_app.bench.cost import Cost
-from instrument_app.learning.pump_pattern import PumpPattern, describe_pattern
+from instrument_app.fitting.bench_model import Values
+from instrument_app.learning.free_patterns import IdealPattern, StructuredPattern
+from instrument_app.learning.patterns import Pattern, describe_pattern
+from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.tasks import Task, TaskObject
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.power import STEP_OF_SOURCE
@@ -49,7 +52,8 @@ class Training:
     condition: Condition
     parameters: TrainParameters
     light: LightBudget
-    pattern: PumpPattern | None = None
+    pattern: Pattern | None = None
+    model_values: Values | None = None  # if fitted again since the calibration
     cost: Cost = field(default_factory=Cost)
     history: list[dict[str, Any]] = field(default_factory=list)
     _advance: Advance | None = None
@@ -162,13 +166,25 @@ class Training:
             min=0
         )
 
-    @torch.no_grad()
-    def choose(self, pattern: PumpPattern) -> None:
-        """For the next time that the light is set."""
-        levels = self.calibrated.renderer.levels(pattern())
-        self.light.choose_pattern(levels, pattern.light(self.light.photons)[1].item())
+    def new_pattern(self, device: str = "cpu") -> Pattern:
+        """Untrained, on the model as last fitted."""
+        calibrated, side = self.calibrated, self.calibrated.region.rows
+        values = self.model_values or calibrated.calibrations["model"].values
+        match self.condition.source:
+            case "structured":
+                return StructuredPattern(side).to(device)
+            case "ideal":
+                return IdealPattern(side, min(values["efficiency"], 1.0)).to(device)
+        model = calibrated.model(device, values)
+        return PumpPattern(model, calibrated.untrained_rad.to(device))
 
-    def describe(self, pattern: PumpPattern, transmissions: Tensor) -> dict[str, float]:
+    @torch.no_grad()
+    def choose(self, pattern: Pattern) -> None:
+        """For the next time that the light is set."""
+        setting = self.calibrated.setting(self.light.source, pattern())
+        self.light.choose_pattern(setting, pattern.light(self.light.photons)[1].item())
+
+    def describe(self, pattern: Pattern, transmissions: Tensor) -> dict[str, float]:
         pictures, numbers = describe_pattern(pattern, self.light.photons, transmissions)
         self.publish("pattern", **pictures, **numbers)
         return numbers

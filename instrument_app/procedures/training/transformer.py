@@ -1,4 +1,4 @@
-"""Trains a Set Transformer on the bench and, for the paper's CAT, the SLM with it."""
+"""Trains a Set Transformer on the bench and, for the paper's CAT, the source with it."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from instrument_app.bench.config import FREE_SOURCES
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.digital import decoder_optimiser, digital_epoch
 from instrument_app.learning.embedding import embed_measured
 from instrument_app.learning.likelihood import build_templates
 from instrument_app.learning.moments import uncorrelated_model
 from instrument_app.learning.plan import DIGITAL_EPOCHS, SLM_BATCH_OBJECTS, Plan
-from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.scoring import in_sets
 from instrument_app.learning.set_transformer import SetTransformer
 from instrument_app.learning.shot_pool import ShotPool
@@ -32,21 +32,21 @@ class TransformerTraining:
         self._training, self._plan, self._task = training, plan, training.context.needed_task()
         self._objects, self._device = self._task.split("train"), training.parameters.device
         calibrated, light = training.calibrated, training.light
+        # Blurring or warping the shots of speckled light would move the light, and not the object.
+        is_smooth = training.condition.source not in FREE_SOURCES
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(training.parameters.seed)
-            self._network = SetTransformer(calibrated.region.rows, len(self._task.classes)).to(
-                self._device
-            )
+            self._network = SetTransformer(
+                calibrated.region.rows, len(self._task.classes), is_smooth
+            ).to(self._device)
         self._optimiser = decoder_optimiser(self._network)
         self._parts: dict[str, Part] = {"network": self._network, "optimiser": self._optimiser}
         self._pool = ShotPool(
-            self._objects, calibrated.region.rows, plan.cycles * plan.collected_shots
+            self._objects, calibrated.region.rows, plan.cycles * plan.collected_shots, is_smooth
         )
         self._validation: list[Packed] = []  # every collection under the present light
         if training.condition.shaping == "straight_through":
-            pattern = PumpPattern(
-                calibrated.model(self._device), calibrated.untrained_rad.to(self._device)
-            )
+            pattern = training.new_pattern(self._device)
             self._shaper = StraightThrough(
                 pattern, training.background.to(self._device), light.photons, light.least_yield
             )

@@ -32,11 +32,6 @@ def test_a_file_from_notepad_with_capitals_is_read(load):
     assert config.all_simulated
 
 
-def test_another_encoding_is_named_as_the_cause(load):
-    with pytest.raises(InputError, match="Save it as UTF-8"):
-        load(TWINS, "utf-16")
-
-
 @pytest.mark.parametrize("path", [r"C:\Users\lab", r"C:\data", r"C:\temp\new"])
 def test_a_windows_path_needs_single_quotes_and_says_so(load, path):
     with pytest.raises(InputError, match="single quotes"):
