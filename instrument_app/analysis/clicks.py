@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
 from instrument_app.analysis.batches import check_batch
 from instrument_app.analysis.coincidences import (
@@ -12,13 +11,13 @@ from instrument_app.analysis.coincidences import (
     summed_pair_rates,
     upper_pair_rates,
 )
+from instrument_app.analysis.self_convolution import SelfConvolutions
 from instrument_app.analysis.sum_image import (
     SMEAR_REACH,
     SumImage,
-    fft_shape,
     near_products,
+    over_pairs,
     pair_sum,
-    sum_from_spectrum,
     with_errors,
 )
 from instrument_app.errors import InputError
@@ -27,7 +26,7 @@ __all__ = ["MAX_COVARIANCE_PIXELS", "SMEAR_REACH", "ClickStatistics", "SumImage"
 
 MAX_COVARIANCE_PIXELS = 64 * 64
 COVARIANCE_BLOCK_SHOTS = 4096
-FFT_BLOCK_PIXELS = 2**16  # keeps a block's spectra in the cache
+FFT_BLOCK_SHOTS = 16  # at most 255, since a block's clicks are added up in bytes
 
 
 class ClickStatistics:
@@ -48,7 +47,7 @@ class ClickStatistics:
             )
         self.shots = 0
         self._pairs = _Coincidences(self.shape) if covariance else _Spectra(self.shape)
-        block_shots = COVARIANCE_BLOCK_SHOTS if covariance else max(1, FFT_BLOCK_PIXELS // pixels)
+        block_shots = COVARIANCE_BLOCK_SHOTS if covariance else FFT_BLOCK_SHOTS
         self._block = np.empty((block_shots, *shape), bool)
         self._waiting = 0
 
@@ -144,29 +143,23 @@ class _Coincidences:
 
 
 class _Spectra:
-    """The sum of each shot's convolution with itself, kept as its Fourier transform."""
+    """How often two pixels clicked together, summed over each bin of the sum image."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
-        self.clicks = np.zeros(shape, np.int64)
+        self._convolutions = SelfConvolutions(shape)
+        self._near = near_products(*np.zeros((2, *shape), np.int64))
+        self.clicks = self._near[0]
         self.clicks_by_total = np.zeros(shape, np.int64)
-        self._padded = fft_shape(shape)
-        self._squares = np.zeros((self._padded[0], self._padded[1] // 2 + 1), complex)
-        self._near = near_products(np.zeros(shape), np.zeros(shape))
 
     def add(self, block: NDArray[np.uint8]) -> None:
-        self.clicks += block.sum(axis=0, dtype=np.uint32)
-        totals = block.sum(axis=(1, 2), dtype=np.uint32)
-        self.clicks_by_total += np.einsum("s,src->rc", totals, block)
-        # One axis at a time, so that the rows of padding are never transformed.
-        along_rows = fft.rfft(block.astype(np.float32), self._padded[1], axis=2)
-        spectra = fft.fft(along_rows, self._padded[0], axis=1, overwrite_x=True)
-        np.square(spectra, out=spectra)
-        self._squares += spectra.sum(axis=0) if len(block) > 1 else spectra[0]
+        self._convolutions.add(block)
         for total, products in zip(self._near, near_products(block, block), strict=True):
-            total += products.sum(axis=0, dtype=np.uint32)
+            total += products.sum(axis=0, dtype=np.uint8)
+        totals = np.array([np.count_nonzero(shot) for shot in block], np.uint32)
+        self.clicks_by_total += np.einsum("s,src->rc", totals, block)
 
     def sum_image(self, mean: NDArray[np.float64], shots: int) -> SumImage:
-        coincidences = sum_from_spectrum(self._squares, self._near)
+        coincidences = over_pairs(self._convolutions.total(), self._near)
         covariances = (coincidences - shots * pair_sum(mean)) / (shots - 1)
         working = (mean < 1).astype(float)
         pairs = pair_sum(working)
@@ -175,7 +168,7 @@ class _Spectra:
         return with_errors(
             covariances / both_blank,
             pair_sum(variances) / both_blank**2,
-            pair_sum(variances * (1 - 2 * mean)) / both_blank**3,
+            pair_sum(variances * (1 - 2 * mean)) / (both_blank**2 * both_blank),
             mean,
             shots,
         )

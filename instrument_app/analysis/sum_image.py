@@ -32,6 +32,13 @@ def fft_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return fft.next_fast_len(rows), fft.next_fast_len(columns, real=True)
 
 
+def from_spectrum(spectrum: NDArray, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """The convolution of two frames of this shape from its transform, which is overwritten."""
+    rows, columns = sum_shape(shape)
+    along_rows = fft.ifft(spectrum, axis=0, overwrite_x=True)[:rows]
+    return fft.irfft(along_rows, fft_shape(shape)[1])[:, :columns]
+
+
 def near_products(first: NDArray, second: NDArray) -> list[NDArray]:
     """first_i × second_j, for j from 0 to SMEAR_REACH columns after i."""
     columns = first.shape[-1]
@@ -39,24 +46,31 @@ def near_products(first: NDArray, second: NDArray) -> list[NDArray]:
     return [first[..., : columns - gap] * second[..., gap:] for gap in gaps]
 
 
-def sum_from_spectrum(spectrum: NDArray, near: list[NDArray]) -> NDArray[np.float64]:
-    """Turn the transform of a sum over all ordered (i, j) into a sum over the pairs that count."""
-    shape = near[0].shape
-    rows, columns = sum_shape(shape)
-    sums = fft.irfft2(spectrum, fft_shape(shape))[:rows, :columns] / 2
+def over_pairs(sums: NDArray[np.float64], near: list[NDArray]) -> NDArray[np.float64]:
+    """Turn sums over all ordered (i, j), in place, into sums over the pairs that count."""
+    sums /= 2
     for gap, products in enumerate(near):
-        sums[::2, gap : columns - gap : 2] -= products if gap else products / 2
+        sums[::2, gap : sums.shape[1] - gap : 2] -= products if gap else products / 2
     return sums
 
 
 def pair_sum(first: NDArray, second: NDArray | None = None) -> NDArray[np.float64]:
     """Σ first_i × second_j, averaged over the two orders, in the bins of a sum image."""
-    spectrum = fft.rfft2(first, fft_shape(first.shape))
+    spectrum = _spectrum(first)
     if second is None:
-        return sum_from_spectrum(spectrum**2, near_products(first, first))
-    both_orders = zip(near_products(first, second), near_products(second, first), strict=True)
-    near = [(forward + backward) / 2 for forward, backward in both_orders]
-    return sum_from_spectrum(spectrum * fft.rfft2(second, fft_shape(first.shape)), near)
+        spectrum *= spectrum
+        near = near_products(first, first)
+    else:
+        spectrum *= _spectrum(second)
+        both_orders = zip(near_products(first, second), near_products(second, first), strict=True)
+        near = [(forward + backward) / 2 for forward, backward in both_orders]
+    return over_pairs(from_spectrum(spectrum, first.shape), near)
+
+
+def _spectrum(image: NDArray) -> NDArray[np.complex128]:
+    """One axis at a time, so that the rows of padding are never transformed."""
+    rows, columns = fft_shape(image.shape)
+    return fft.fft(fft.rfft(image, columns), rows, axis=0)
 
 
 def with_errors(

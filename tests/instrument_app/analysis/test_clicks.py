@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import signal
 
 from instrument_app.analysis.clicks import SMEAR_REACH, ClickStatistics
+from instrument_app.analysis.self_convolution import SelfConvolutions
 from instrument_app.errors import InputError
 from tests.instrument_app.analysis.synthetic import counted, pair_clicks
 
@@ -75,3 +77,14 @@ def test_limits_are_refused():
         counted(np.zeros((1, 4, 4), bool)).sum_image()
     with pytest.raises(InputError, match="No covariance"):
         counted(np.zeros((5, 4, 4), bool), False).covariance()
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 40))
+def test_self_convolutions_equal_scipys_at_any_shape(rows, columns, shots):
+    clicks = (np.random.default_rng(shots).random((shots, rows, columns)) < 0.3).view(np.uint8)
+    convolutions = SelfConvolutions((rows, columns))
+    for part in np.array_split(clicks, 2):
+        convolutions.add(part)
+    expected = sum(signal.fftconvolve(shot, shot) for shot in clicks.astype(float))
+    np.testing.assert_allclose(convolutions.total(), expected, rtol=0, atol=0.01)
