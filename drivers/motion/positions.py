@@ -1,8 +1,6 @@
 """Where each slot lies on a stage: a grid from three corners, or a CSV file."""
 
-import csv
 import math
-import re
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Self
@@ -10,10 +8,11 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from drivers.csv_table import Row, read_rows, tidy
 from drivers.options import Options
+from drivers.text_file import BadFile
 
 PointMm = tuple[float, float]
-COLUMNS = ("slot", "x_mm", "y_mm")
 
 
 class Grid(Options):
@@ -54,49 +53,21 @@ class Grid(Options):
 
 
 def read_positions(path: Path) -> dict[str, PointMm]:
-    """Read the columns slot, x_mm and y_mm. A ValueError says what is wrong, and where."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
-    header_index, delimiter, header = _find_header(path, lines)
     positions: dict[str, PointMm] = {}
-    rows = csv.reader(lines[header_index + 1 :], delimiter=delimiter, skipinitialspace=True)
-    for row in rows:
-        cells = [cell.strip() for cell in row]
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        place = f"{path}, line {header_index + 1 + rows.line_num}"
-        if any(cells[len(header) :]):
-            raise ValueError(f"{place} has more values than the header; write decimals as 1.5")
-        values = dict(zip(header, cells, strict=False))
-        slot, x_text, y_text = (values.get(column, "") for column in COLUMNS)
+    for row in read_rows(path, required=("slot", "x_mm", "y_mm")):
+        slot = tidy(row["slot"])
         if not slot or slot in positions:
-            raise ValueError(f"{place} needs a slot name of its own, not {slot!r}")
-        positions[slot] = _millimetres(x_text, place), _millimetres(y_text, place)
+            raise BadFile(f"{row.place} needs a slot name of its own, not {slot!r}.")
+        positions[slot] = _millimetres(row, "x_mm"), _millimetres(row, "y_mm")
     return positions
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The header may follow a title, and shows which separator the file uses."""
-    for index, line in enumerate(lines):
-        for delimiter in ",;\t":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            # "X (mm)" names the same column as "x_mm".
-            header = ["_".join(re.findall(r"[^\W_]+", cell.lower())) for cell in cells]
-            if all(header.count(column) == 1 for column in COLUMNS):
-                return index, delimiter, header
-    raise ValueError(f"{path} needs a header with the columns {', '.join(COLUMNS)}, once each")
-
-
-def _millimetres(text: str, place: str) -> float:
+def _millimetres(row: Row, column: str) -> float:
     # No stage travels a metre, so a comma is a decimal mark and never groups thousands.
     try:
-        value = float(text.replace(",", ".").replace("−", "-"))
+        value = float(row[column].removesuffix("mm").replace(",", ".").replace("−", "-"))
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise ValueError(f"{place} has {text!r} where a number of millimetres belongs")
+        raise BadFile(f"{row.place} has {row[column]!r} for {column}. Give a number, such as 1.5.")
     return value

@@ -1,5 +1,6 @@
 """Editing `bench.toml` key by key, with its comments and its order kept."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ from instrument_app.bench.config import (
 )
 from instrument_app.bench.connect import check_config
 from instrument_app.bench.template import config_template
+from instrument_app.bench.toml_text import read_toml, toml_text
 from instrument_app.errors import InputError
 from instrument_app.storage.files import atomically
 
@@ -43,19 +45,17 @@ class ConfigFile:
     """Takes any values, so that one can be typed after another; `config` and `save` check them."""
 
     def __init__(self, path: Path, text: str, on_disk: bool = False) -> None:
+        tables = read_toml(path, text)
         self.path, self._document = path, tomlkit.parse(text)
         self._saved_text = text if on_disk else None
         # Emptied keys keep their place and comment, since a new value usually follows.
         self._emptied: set[tuple[str, str]] = set()
-        if odd := [name for name in TABLES if not isinstance(self._document.get(name, {}), dict)]:
+        if odd := [name for name in TABLES if not isinstance(tables.get(name, {}), dict)]:
             raise InputError(f"In {path}, {odd[0]} must be a table: write [{odd[0]}].")
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        try:
-            return cls(path, path.read_text(encoding="utf-8-sig"), on_disk=True)
-        except (TOMLKitError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+        return cls(path, toml_text(path), on_disk=True)
 
     @classmethod
     def of_twins(cls, path: Path) -> Self:
@@ -96,19 +96,19 @@ class ConfigFile:
         return {key: field for key, field in fields.items() if key != "driver"}
 
     def values(self, table: str) -> dict[str, Any]:
-        values = self._document.unwrap().get(table, {})
-        return {key: value for key, value in values.items() if (table, key) not in self._emptied}
+        values: dict[str, Any] = read_toml(self.path, self._text()).get(table, {})
+        return values
 
     def set_driver(self, table: str, driver: str) -> None:
         """Keys that the new driver does not know are dropped."""
         if driver == self.driver(table):
             return
         if driver == NO_DRIVER:
-            self._document.pop(table, None)
+            self._document.pop(_as_written(self._document, table), None)
             return
-        self._table(table)["driver"] = driver
+        self._put(table, "driver", driver)
         for key in self.values(table).keys() - self.fields(table).keys() - {"driver"}:
-            del self._table(table)[key]
+            _drop(self._document, table, key)
 
     def set(self, table: str, key: str, entry: str | bool) -> None:
         """As typed; an empty entry leaves the key to its default."""
@@ -116,7 +116,7 @@ class ConfigFile:
             self._emptied.add((table, key))
         else:
             self._emptied.discard((table, key))
-            self._table(table)[key] = _toml_value(entry, self.fields(table)[key])
+            self._put(table, key, _toml_value(entry, self.fields(table)[key]))
 
     def config(self) -> BenchConfig:
         return load_config(self.path, self._text())
@@ -134,13 +134,22 @@ class ConfigFile:
             return self._document.as_string()
         document = tomlkit.parse(self._document.as_string())
         for table, key in self._emptied:
-            document.get(table, {}).pop(key, None)
+            _drop(document, table, key)
         return document.as_string()
 
-    def _table(self, name: str) -> Any:
-        if name not in self._document:
-            self._document[name] = tomlkit.table()
-        return self._document[name]
+    def _put(self, table: str, key: str, value: Any) -> None:
+        keys = self._document.setdefault(_as_written(self._document, table), tomlkit.table())
+        keys[_as_written(keys, key)] = value
+
+
+def _as_written(table: Mapping[str, Any], key: str) -> str:
+    """The key in the file's own letter case."""
+    return next((written for written in table if written.lower() == key), key)
+
+
+def _drop(document: Mapping[str, Any], table: str, key: str) -> None:
+    keys = document.get(_as_written(document, table), {})
+    keys.pop(_as_written(keys, key), None)
 
 
 def _toml_value(entry: str | bool, field: FieldInfo) -> Any:

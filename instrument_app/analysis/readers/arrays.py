@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Iterator
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ from instrument_app.analysis.readers.stack import (
 from instrument_app.errors import InputError
 
 MAX_NPZ_BYTES = 2**30
+MAX_CHUNK_CACHE_BYTES = 2**30
+CHUNK_CACHE_SLOTS = 100_003  # a prime, as HDF5 advises
 
 
 def read_npy(path: Path) -> Stack:
@@ -26,18 +29,33 @@ def read_npy(path: Path) -> Stack:
     shape = stack_shape(path, mapped.shape, mapped.dtype)
     if mapped.flags.c_contiguous:
         return uncompressed_stack(path, shape, mapped.dtype, mapped.offset)
-    return Stack(shape, lambda: array_batches(mapped, mapped.shape, shape))
+    # Mapped anew for each pass: a folder may hold more files than can be open at once.
+    return Stack(shape, lambda: array_batches(np.load(path, mmap_mode="r"), shape))
 
 
 def read_npz(path: Path, dataset: str | None) -> Stack:
     with zipfile.ZipFile(path) as packed:
         if sum(member.file_size for member in packed.infolist()) > MAX_NPZ_BYTES:
             raise InputError(f"{path} unpacks to over 1 GB, the limit for .npz. Save it as .npy.")
-    with np.load(path, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    frames = arrays[choose_dataset(path, {n: np.shape(a) for n, a in arrays.items()}, dataset)]
-    shape = stack_shape(path, frames.shape, frames.dtype)
-    return Stack(shape, lambda: array_batches(frames, frames.shape, shape))
+        members = (name for name in packed.namelist() if name.endswith(".npy"))
+        headers = {name.removesuffix(".npy"): _npy_header(packed, name) for name in members}
+    name = choose_dataset(path, {name: header[0] for name, header in headers.items()}, dataset)
+    shape = stack_shape(path, *headers[name])
+
+    def batches() -> Iterator[NDArray]:
+        with np.load(path, allow_pickle=False) as archive:
+            yield from array_batches(archive[name], shape)
+
+    return Stack(shape, batches)
+
+
+def _npy_header(packed: zipfile.ZipFile, name: str) -> tuple[tuple[int, ...], np.dtype]:
+    npy = np.lib.format
+    with packed.open(name) as member:
+        is_first_version = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+    return shape, dtype
 
 
 def read_hdf5(path: Path, dataset: str | None) -> Stack:
@@ -49,10 +67,18 @@ def read_hdf5(path: Path, dataset: str | None) -> Stack:
         shapes = {n: file[n].shape or () for n in names if isinstance(file[n], h5py.Dataset)}
         name = choose_dataset(path, shapes, dataset)
         shape = stack_shape(path, shapes[name], file[name].dtype)
+        chunk = file[name].chunks or ()
+        # A chunk may span hundreds of frames. Unless all the chunks across a frame stay in the
+        # cache, each is unpacked again for every batch.
+        padded = [
+            -(-side // step) * step for side, step in zip(shape[1:], chunk[-2:], strict=False)
+        ]
+        layer_bytes = prod([*chunk[:-2], *padded]) * file[name].dtype.itemsize
 
     def batches() -> Iterator[NDArray]:
-        with h5py.File(path, "r") as file:
-            yield from array_batches(file[name], shapes[name], shape)
+        cache_bytes = min(layer_bytes, MAX_CHUNK_CACHE_BYTES)
+        with h5py.File(path, "r", rdcc_nbytes=cache_bytes, rdcc_nslots=CHUNK_CACHE_SLOTS) as file:
+            yield from array_batches(file[name], shape)
 
     return Stack(shape, batches)
 
@@ -77,6 +103,6 @@ def read_fits(path: Path, dataset: str | None) -> Stack:
 
     def batches() -> Iterator[NDArray]:
         with fits.open(path, memmap=False) as units:
-            yield from array_batches(units[numbers[name]].section, shapes[name], shape)
+            yield from array_batches(units[numbers[name]].section, shape)
 
     return Stack(shape, batches)

@@ -1,5 +1,6 @@
 """Choosing the reader for a file or a folder, and turning its failures into advice."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from instrument_app.analysis.readers import arrays, vendors
 from instrument_app.analysis.readers.stack import Stack, joined, truncated_error
 from instrument_app.errors import InputError
+from instrument_app.wording import some_of
 
 SUFFIXES = {
     "TIFF": (".tif", ".tiff", ".btf", ".tf8"),
@@ -22,13 +24,38 @@ SUFFIXES = {
     "SIF": (".sif",),
     "SPE": (".spe",),
 }
+_END_PIXELS = 9  # so many do not agree by chance
 _FORMAT_OF = {suffix: name for name, suffixes in SUFFIXES.items() for suffix in suffixes}
 _KNOWN = ", ".join(f"{name} ({suffixes[0]})" for name, suffixes in SUFFIXES.items())
 
 
 def open_stack(path: Path, dataset: str | None = None) -> Stack:
     """A file, or a folder's files in natural order. `dataset` names one of a file's arrays."""
-    return _open_folder(path, dataset) if path.is_dir() else _open_file(path, dataset)
+    with _explained(path, "a file or folder"):
+        is_folder = path.is_dir()
+    stack = _open_folder(path, dataset) if is_folder else _open_file(path, dataset)
+    return replace(stack, batches=lambda: _refusing_blanks(stack.batches(), path))
+
+
+def _refusing_blanks(batches: Iterator[NDArray], path: Path) -> Iterator[NDArray]:
+    """Windows gives a copy its full size at once, so a half-copied file ends in zero bytes.
+
+    Raw counts sit on a bias, and never read so. Clicks do, but then so does the first frame.
+    """
+    blanks, frames_before = None, 0
+    for batch in batches:
+        ends = batch[:, -1 - _END_PIXELS // batch.shape[2] :].reshape(len(batch), -1)
+        if blanks is None:
+            # FITS stores counts with an offset, so its zero bytes read as 2**15.
+            blanks = [v for v in (0, 2**15) if ends.shape[1] >= _END_PIXELS and v not in batch[0]]
+        for value in blanks:
+            if (found := np.flatnonzero((ends == value).all(axis=1))).size:
+                raise InputError(
+                    f"Frame {frames_before + found[0] + 1} of {path} is blank, as when a copy or "
+                    "a recording was cut short. Copy it again, or save only the good frames."
+                )
+        frames_before += len(batch)
+        yield batch
 
 
 def _open_folder(folder: Path, dataset: str | None) -> Stack:
@@ -48,8 +75,11 @@ def _open_folder(folder: Path, dataset: str | None) -> Stack:
     stack = joined([(str(file), part) for file, part in chosen.items()])
     notes = []
     if others := [file.name for file in files if file not in chosen]:
-        rest = f" and {len(others) - 5} more" if len(others) > 5 else ""
-        notes.append(f"Passed over in {folder}: {', '.join(others[:5])}{rest}.")
+        notes.append(f"Passed over in {folder}: {some_of(others)}.")
+    patterns = {file.name: re.sub(r"\d+", "0", file.stem.casefold()) for file in chosen}
+    [(usual, _)] = Counter(patterns.values()).most_common(1)
+    if odd := [name for name, pattern in patterns.items() if pattern != usual]:
+        notes.append(f"Named unlike the rest of {folder}, and read too: {some_of(odd)}.")
     if stack.shape[0] > len(chosen) > 1:
         notes.append(f"The {len(chosen)} stacks in {folder} were joined, as one measurement.")
     return replace(stack, notes=tuple(notes))
@@ -65,11 +95,15 @@ def _open_file(path: Path, dataset: str | None) -> Stack:
         stack = _read(path, kind, dataset)
 
     def batches() -> Iterator[NDArray]:
+        frames = 0
         with _explained(path, kind):
             for batch in stack.batches():
                 if batch.dtype.kind == "f" and not np.isfinite(batch).all():
                     raise InputError(f"{path} holds NaN or infinite values. Save raw counts.")
+                frames += len(batch)
                 yield batch
+        if frames != stack.shape[0]:
+            raise truncated_error(path, f"it holds {frames} of its {stack.shape[0]} frames")
 
     return replace(stack, batches=batches)
 

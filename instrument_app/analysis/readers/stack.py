@@ -62,12 +62,12 @@ def batch_slices(shape: Shape) -> Iterator[slice]:
     return (slice(first, min(first + step, shape[0])) for first in range(0, shape[0], step))
 
 
-def array_batches(array: Any, full_shape: Sequence[int], shape: Shape) -> Iterator[NDArray]:
+def array_batches(array: Any, shape: Shape) -> Iterator[NDArray]:
     """Batches of anything that slices like an array. All axes but the frames' stay whole."""
     if shape[0] == 1:
         yield np.reshape(array[...], shape)
         return
-    before = (slice(None),) * list(full_shape).index(shape[0])
+    before = (slice(None),) * list(array.shape).index(shape[0])
     for frames in batch_slices(shape):
         yield np.reshape(array[(*before, frames)], (-1, *shape[1:]))
 

@@ -25,7 +25,9 @@ from instrument_app.errors import InputError
 
 def read_tiff(path: Path) -> Stack:
     with _complaints_as_errors(path), _opened(path) as tiff:
-        len(tiff.pages)  # walks the chain of pages, which is where a cut shows
+        # Walking the chain of pages shows a cut. A half-copied file's chain ends in zero bytes.
+        if len(tiff.pages) and not tiff.pages[-1].aspage().tags:
+            raise truncated_error(path, "its last page is blank")
         if tiff.is_ome and len(tiff.series) > 1:
             raise InputError(
                 f"{path} holds {len(tiff.series)} separate images. Export one of them."

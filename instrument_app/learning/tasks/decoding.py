@@ -75,7 +75,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(too_large) from error
     except InputError:
         raise
+    except FileNotFoundError as error:
+        raise InputError(f"The image {path} does not exist. Check its name.") from error
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
         raise InputError(
-            f"Cannot read the image {path}: {error}. Save it again, or remove it."
+            f"Cannot read the image {path}: {error}. Copy or save it again, or remove it."
         ) from error

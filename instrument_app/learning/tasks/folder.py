@@ -5,22 +5,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from drivers.changer import EMPTY_SLOT
+from drivers.csv_table import tidy
 from instrument_app.errors import InputError
 from instrument_app.learning.tasks.decoding import IMAGE_SUFFIXES
-from instrument_app.learning.tasks.listing import (
-    SPLIT_NAMES,
-    Entry,
-    Listing,
-    folded,
-    natural_order,
-    some_of,
-)
+from instrument_app.learning.tasks.listing import SPLIT_NAMES, Entry, Listing, folded, natural_order
+from instrument_app.wording import some_of
 
 MAX_FILES = 100_000
 # A split folder and a class folder.
 _MAX_DEPTH = 2
 _CLASS_NUMBER = re.compile(r"(?P<name>.*?[^-–_. ])[-–_. ]+\(?(?P<number>[0-9]+)\)?\s*")
-_SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"}
+_SYSTEM_NAMES = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+}
+_HALF_COPIED_SUFFIXES = (".crdownload", ".filepart", ".part", ".partial")
 
 
 def list_folder(folder: Path) -> Listing:
@@ -30,11 +33,16 @@ def list_folder(folder: Path) -> Listing:
     except OSError as error:
         raise InputError(f"Cannot list {folder}: {error}. Check its permissions.") from error
 
+    for path in paths:
+        if path.suffix.lower() in _HALF_COPIED_SUFFIXES and not _why_no_image(root / path.stem):
+            # Passing over it would shift the split.
+            raise InputError(f"{root / path} is half copied. Copy it again, or remove it.")
+
     reasons = {path: reason for path in paths if (reason := _why_no_image(root / path))}
     images = [path for path in paths if path not in reasons]
     reasons |= _misplaced(images)
     images = [path for path in images if path not in reasons]
-    passed_over = [f"{path.as_posix()}: {reasons[path]}" for path in paths if path in reasons]
+    passed_over = [f"{tidy(path.as_posix())}: {reasons[path]}" for path in paths if path in reasons]
     if not images:
         raise InputError(
             f"{folder} holds no objects. Arrange the images as class/image.png, or name them "
@@ -49,7 +57,7 @@ def list_folder(folder: Path) -> Listing:
         )
         for slot, path in zip(_slot_names(images), images, strict=True)
     ]
-    return Listing(folder.resolve().name, entries, passed_over)
+    return Listing(tidy(folder.resolve().name), entries, passed_over)
 
 
 def _children(folder: Path) -> list[Path]:
@@ -104,9 +112,9 @@ def _class_folders(path: Path) -> list[str]:
 def _class_and_rank(path: Path) -> tuple[str, str]:
     """The class, empty if there is none, and the text that orders the file within it."""
     if folders := _class_folders(path):
-        return folders[0].strip(), path.stem
+        return tidy(folders[0]), path.stem
     match = _CLASS_NUMBER.fullmatch(path.stem)
-    return (match["name"].strip(), match["number"]) if match else ("", "")
+    return (tidy(match["name"]), match["number"]) if match else ("", "")
 
 
 def _misplaced(images: Sequence[Path]) -> dict[Path, str]:
@@ -137,5 +145,5 @@ def _slot_names(images: Sequence[Path]) -> list[str]:
         ["-".join(path.parts) for path in images],
     ):
         if len({*map(folded, names), EMPTY_SLOT}) > len(images):
-            return names
+            return [tidy(name) for name in names]
     return [path.as_posix() for path in images]

@@ -1,13 +1,14 @@
 """Objects as a source lists them, before any image is decoded."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from natsort import natsort_keygen
 
+from drivers.csv_table import tidy
 from instrument_app.learning.tasks.task import Split
+from instrument_app.wording import some_of as some_of
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
@@ -18,8 +19,6 @@ SPLIT_NAMES: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
-
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -42,14 +41,8 @@ class Listing:
 
 
 def folded(name: str) -> str:
-    """The form in which names are compared. macOS stores accents decomposed."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """The form in which names are compared."""
+    return tidy(name).casefold()
 
 
 natural_order = natsort_keygen(key=folded)
-
-
-def some_of(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from instrument_app.errors import InputError
-from instrument_app.learning.tasks.decoding import read_brightness
-from instrument_app.learning.tasks.listing import some_of
+from instrument_app.learning.tasks.decoding import read_brightness, read_header
 from instrument_app.learning.tasks.resampling import fill_with_shape
 from instrument_app.learning.tasks.task import Pixels, Shade
 from instrument_app.learning.tasks.tones import END_OF_RANGE, border, is_two_tone, white_pixels
+from instrument_app.wording import some_of
 
 _SURVEYED_IMAGES = 48
 # A shape may touch the edge, so only a border almost wholly of its shade means a negative.
@@ -33,6 +33,8 @@ def silhouette_transmissions(
     paths: Mapping[str, Path], training: Sequence[Path], transmit: Shade
 ) -> tuple[dict[str, Pixels], list[str]]:
     """Images by slot, and notes for the user."""
+    for path in paths.values():
+        read_header(path)  # refuses an image that is too large before the others are decoded
     borders = [border(white_pixels(read_brightness(p, transmit))) for p in _surveyed(training)]
     shapes_are_white = np.median([white.mean() for white in borders]) <= 0.5
     shapes_transmit = shapes_are_white == (transmit == "white")

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from hashlib import sha256
 
 from instrument_app.errors import InputError
-from instrument_app.learning.tasks.listing import Entry, folded, some_of
+from instrument_app.learning.tasks.listing import Entry, folded
 from instrument_app.learning.tasks.task import Split, TaskObject
+from instrument_app.wording import some_of
 
 TEST_EVERY = 4
 VALIDATION_EVERY = 7
@@ -42,7 +44,7 @@ def duplicate_notes(objects: Sequence[TaskObject]) -> list[str]:
     by_image = defaultdict(list)
     for item in objects:
         if item.image is not None:
-            by_image[item.image.tobytes()].append(item)
+            by_image[sha256(item.image.tobytes()).digest()].append(item)
     notes = []
     for same in by_image.values():
         names = some_of([f"{item.slot} ({item.split})" for item in same])

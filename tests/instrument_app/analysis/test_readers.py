@@ -1,4 +1,5 @@
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -6,10 +7,13 @@ import numpy as np
 import pytest
 import tifffile
 from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
 
 from instrument_app.analysis.readers import open_stack
 from instrument_app.analysis.readers import stack as stack_module
 from instrument_app.errors import InputError
+from tests.support.saving import damaged, seeded
 
 DATA = Path(__file__).parents[4] / "shared" / "data"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no public test data in ../shared")
@@ -84,6 +88,59 @@ def test_a_cut_file_is_never_read_as_a_shorter_one(tmp_path, name):
             read(path)
 
 
+@pytest.mark.parametrize("name", ["a.npy", "one_page.tif", "a.fits"])
+def test_a_copy_that_has_its_size_but_not_its_end_is_refused(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path, FRAMES | 1)
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(InputError, match=r"Frame [5-7] of .* is blank"):
+        read(path)
+
+
+@pytest.mark.parametrize("name", ["a.ome.tif", "imagej.tif", "lzw.tif", "a.h5", "a.npz"])
+def test_such_a_copy_is_not_read_as_its_first_page(tmp_path, name):
+    WRITERS[name](path := tmp_path / name, FRAMES | 1)
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(InputError, match=r"truncated|blank"):
+        read(path)
+
+
+def test_clicks_may_hold_an_empty_frame(tmp_path):
+    clicks = FRAMES > 60_000
+    clicks[-1] = False
+    np.save(tmp_path / "a.npy", clicks)
+    assert np.array_equal(read(tmp_path / "a.npy"), clicks)
+
+
+@pytest.mark.filterwarnings("ignore")  # the libraries remark on what they mend
+@pytest.mark.parametrize("name", ["plain.tif", "pages.tif", "a.npy", "a.npz", "a.fits"])
+def test_any_bytes_give_frames_or_a_message(tmp_path, name):
+    WRITERS[name](path := tmp_path / name, FRAMES)
+
+    @seeded(40)
+    @given(damaged(path.read_bytes(), within_bytes=500))
+    def check(content):
+        path.write_bytes(content)
+        with suppress(InputError):
+            assert read(path).ndim == 3
+
+    check()
+
+
+@seeded(40)
+@given(
+    name=st.sampled_from(["plain.tif", "pages.tif", "fortran.npy", "a.npz", "a.h5", "a.fits"]),
+    shape=st.tuples(st.sampled_from([1, 2, 5, 7]), st.integers(5, 9), st.integers(5, 9)),
+    dtype=st.sampled_from(["<u2", ">u2", "i4", "f4"]),
+)
+def test_any_shape_and_type_comes_back(tmp_path_factory, name, shape, dtype):
+    frames = np.resize(FRAMES, shape).astype(dtype)
+    WRITERS[name](path := tmp_path_factory.mktemp("frames") / name, frames)
+    assert np.array_equal(read(path), frames)
+
+
 def test_folder_is_read_in_natural_order_past_stray_files(tmp_path):
     for number, frame in enumerate(FRAMES):
         tifffile.imwrite(tmp_path / (f"f{number}.tif" if number % 2 else f"F{number}.TIF"), frame)
@@ -91,6 +148,8 @@ def test_folder_is_read_in_natural_order_past_stray_files(tmp_path):
         (tmp_path / stray).write_text("not frames")
     assert np.array_equal(read(tmp_path), FRAMES)
     assert "notes.txt, Thumbs.db" in open_stack(tmp_path).notes[0]
+    shutil.copy(tmp_path / "f1.tif", tmp_path / "f1 - Copy.tif")
+    assert "read too: f1 - Copy.tif" in open_stack(tmp_path).notes[1]
     tifffile.imwrite(tmp_path / "preview.tif", FRAMES[0, :8])
     with pytest.raises(InputError, match=r"preview\.tif has frames of 8×30"):
         open_stack(tmp_path)

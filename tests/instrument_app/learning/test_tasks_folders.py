@@ -1,17 +1,20 @@
 """Layouts, names and splits of image folders."""
 
+import io
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from instrument_app.errors import InputError
-from instrument_app.learning.tasks import folder, load_task, loading
+from instrument_app.learning.tasks import decoding, folder, load_task, loading, silhouettes
 from instrument_app.learning.tasks.listing import Entry
 from instrument_app.learning.tasks.splits import split_by_class
+from tests.support.saving import damaged, seeded
 
 
 def fill(root, pattern, classes=("bat", "cup"), numbers=range(1, 9)):
@@ -79,7 +82,7 @@ def test_no_object_takes_the_empty_slot(tmp_path):
 def test_a_folder_named_like_the_built_in_task_is_pointed_out(tmp_path, monkeypatch):
     monkeypatch.chdir(fill(tmp_path, "shapes/{name}-{number}.png"))
     assert load_task("./shapes").classes == ("bat", "cup")
-    assert "./shapes" in load_task("shapes", ["star", "ring"]).notes[0]
+    assert "./shapes" in " ".join(load_task("shapes", ["star", "ring"]).notes)
 
 
 def test_only_chosen_classes_are_decoded(tmp_path):
@@ -123,7 +126,7 @@ def test_limits_are_checked_before_decoding(tmp_path, monkeypatch, module, limit
         load_task(tmp_path)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=40)
+@seeded(40)
 @given(st.integers(4, 400))
 def test_default_split_has_every_part(count):
     members = split_by_class([Entry(str(n), "a") for n in range(1, count + 1)])["a"]
@@ -133,7 +136,7 @@ def test_default_split_has_every_part(count):
     assert abs(sizes["validation"] - (count - sizes["test"]) / 7) < 1
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=25)
+@seeded(25)
 @given(
     name=st.from_regex(r"[a-z][a-z0-9_ -]{0,8}[é0-9]", fullmatch=True),
     separator=st.sampled_from(["-", "_", " ", " - ", "."]),
@@ -144,4 +147,48 @@ def test_class_number_names_are_parsed(tmp_path_factory, name, separator, number
     for number in numbers:
         (root / f"x{name}{separator}{number}.png").touch()
     found = [(entry.class_name, entry.slot) for entry in folder.list_folder(root).entries]
-    assert found == [(f"x{name}", f"x{name}{separator}{n}") for n in sorted(numbers)]
+    name = " ".join(f"x{name}".split())
+    assert found == [(name, f"{name}{separator}{n}") for n in sorted(numbers)]
+
+
+def picture(suffix):
+    file = io.BytesIO()
+    pixels = np.random.default_rng(0).integers(0, 256, (24, 24), np.uint8)
+    Image.fromarray(pixels).save(file, Image.registered_extensions()[suffix])
+    return file.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("suffix", [".png", ".gif", ".jpg", ".tif", ".bmp", ".pgm", ".webp"])
+def test_a_half_copied_image_is_never_an_object(tmp_path, suffix):
+    fill(tmp_path, "{name}-{number}.png", numbers=range(4))
+    content = picture(suffix)
+    for kept in (0, 20, len(content) * 3 // 4):
+        (tmp_path / f"cup-9{suffix}").write_bytes(content[:kept])
+        with pytest.raises(InputError, match=r"cup-9.*Copy or save it again"):
+            load_task(tmp_path)
+    (tmp_path / f"cup-9{suffix}").rename(tmp_path / f"cup-9{suffix}.crdownload")
+    with pytest.raises(InputError, match=r"cup-9.*half copied"):
+        load_task(tmp_path)
+
+
+def test_an_image_over_the_limit_is_refused_before_the_set_is_decoded(tmp_path, monkeypatch):
+    fill(tmp_path, "{name}-{number}.png", numbers=range(4))
+    Image.new("1", (decoding.MAX_SIDE_PX + 1, 1)).save(tmp_path / "cup-9.png")
+    monkeypatch.setattr(silhouettes, "read_brightness", None)
+    with pytest.raises(InputError, match=r"cup-9\.png is larger than 8192"):
+        load_task(tmp_path, framing="crop")
+
+
+@pytest.mark.filterwarnings("ignore")  # Pillow remarks on what it mends
+@seeded(120)
+@given(
+    st.sampled_from([".png", ".gif", ".jpg", ".tif", ".bmp"]).flatmap(
+        lambda suffix: damaged(picture(suffix), within_bytes=120)
+    )
+)
+def test_any_bytes_give_an_image_or_a_message(tmp_path_factory, content):
+    path = tmp_path_factory.getbasetemp() / "damaged.png"
+    path.write_bytes(content)
+    with suppress(InputError):
+        assert decoding.read_brightness(path, "white").ndim == 2
