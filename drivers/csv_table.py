@@ -34,9 +34,9 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
     try:
         title_lines, delimiter, header = _find_header(path, lines, required)
     except csv.Error as error:
-        raise BadFile(f"{path} is no table ({error}). Save it as CSV.") from error
+        raise BadFile(f"{path} is no table ({error}). Save it as CSV") from error
     if repeated := [name for name in (*required, *optional) if header.count(name) > 1]:
-        raise BadFile(f"{path} has two columns named {repeated[0]!r}. Keep one.")
+        raise BadFile(f"{path} has two columns named {repeated[0]!r}. Keep one")
     rows = []
     for place, cells in _records(path, lines, title_lines + 1, delimiter):
         if not any(cells) or _COMMENT.match(cells[0]):
@@ -44,11 +44,11 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         if any(cells[len(header) :]):
             raise BadFile(
                 f"{place} has more cells than the header. Write decimals as 1.5, and put quotes "
-                "around a value that contains the separator."
+                "around a value that contains the separator"
             )
         rows.append(Row(place, {n: cell for n, cell in zip(header, cells, strict=False) if cell}))
     if not rows:
-        raise BadFile(f"{path} has no rows below its header. Fill it in.")
+        raise BadFile(f"{path} has no rows below its header. Fill it in")
     return rows
 
 
@@ -65,7 +65,7 @@ def _find_header(
                 return index, delimiter, header
     raise BadFile(
         f"{path} needs a header with the columns {', '.join(required)}, separated by commas, "
-        "semicolons or tabs."
+        "semicolons or tabs"
     )
 
 
@@ -80,4 +80,4 @@ def _records(
             yield place, [cell.strip() for cell in cells]
             place = f"{path}, line {skipped + reader.line_num + 1}"
     except csv.Error as error:
-        raise BadFile(f"{place} has a stray quote ({error}). Close it, or remove it.") from error
+        raise BadFile(f"{place} has a stray quote ({error}). Close it, or remove it") from error

@@ -57,7 +57,7 @@ def read_positions(path: Path) -> dict[str, PointMm]:
     for row in read_rows(path, required=("slot", "x_mm", "y_mm")):
         slot = tidy(row["slot"])
         if not slot or slot in positions:
-            raise BadFile(f"{row.place} needs a slot name of its own, not {slot!r}.")
+            raise BadFile(f"{row.place} needs a slot name of its own, not {slot!r}")
         positions[slot] = _millimetres(row, "x_mm"), _millimetres(row, "y_mm")
     return positions
 
@@ -69,5 +69,5 @@ def _millimetres(row: Row, column: str) -> float:
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise BadFile(f"{row.place} has {row[column]!r} for {column}. Give a number, such as 1.5.")
+        raise BadFile(f"{row.place} has {row[column]!r} for {column}. Give a number, such as 1.5")
     return value

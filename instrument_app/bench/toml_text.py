@@ -47,7 +47,7 @@ def toml_text(path: Path) -> str:
     try:
         return read_text(path, MAX_TOML_BYTES)
     except BadFile as error:
-        raise InputError(str(error)) from error
+        raise InputError(f"{error}.") from error
 
 
 def _with_lower_case_keys(value: Any, path: Path) -> Any:

@@ -18,7 +18,7 @@ def list_table(table: Path) -> Listing:
     try:
         rows = read_rows(table, required=("slot", "class"), optional=("split", "image"))
     except BadFile as error:
-        raise InputError(str(error)) from error
+        raise InputError(f"{error}.") from error
     _refuse_misnamed_split(rows, table)
     entries: dict[str, Entry] = {}
     contents = cache(_contents)
