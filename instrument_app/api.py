@@ -15,7 +15,9 @@ from instrument_app.bench.warm_up import warm_up_camera
 from instrument_app.errors import InputError
 from instrument_app.procedures import analyze as analyzing
 from instrument_app.procedures import export as exporting
+from instrument_app.procedures import gain as amplifying
 from instrument_app.procedures.execute import execute
+from instrument_app.procedures.gain_parameters import GainParameters
 from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.parameters import (
@@ -112,6 +114,14 @@ def analyze(file: Path | str, *, monitor: Monitor | None = None, **options: Any)
 def export(run: Path | str, file: Path | str, **options: Any) -> Result:
     """Write a run's clicks, or with `raw=True` its counts, as .npy or .tif."""
     return exporting.export(_parse(ExportParameters, options | {"run": run, "file": file}))
+
+
+def gain(
+    run: Path | str | None = None, *, monitor: Monitor | None = None, **options: Any
+) -> Result:
+    """Plot a pump pattern's mean field and covariance against the gain, from the model."""
+    parameters = _parse(GainParameters, options | {"run": run})
+    return amplifying.gain(parameters, monitor or TerminalMonitor())
 
 
 def open_run(folder: Path | str) -> Run:

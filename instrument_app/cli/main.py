@@ -17,6 +17,7 @@ from instrument_app.bench.endings import termination_as_interrupt
 from instrument_app.cli.output import print_examination, print_result, print_sweep
 from instrument_app.errors import BenchError, InputError, PhotoncatError, Stopped
 from instrument_app.procedures import parameters as p
+from instrument_app.procedures.gain_parameters import GainParameters
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.sweep.options import SweepParameters, Workers
 
@@ -203,6 +204,17 @@ def export(options: Annotated[p.ExportParameters, FLAT], *, json: Json = False) 
     from instrument_app.procedures.export import export
 
     print_result(export(options), json)
+
+
+@app.command(sort_key=11)
+def gain(
+    options: Annotated[GainParameters, FLAT] = GainParameters(), *, json: Json = False
+) -> None:
+    """Plot a pump pattern's mean field and covariance against the gain, from the model."""
+    from instrument_app.procedures.gain import gain
+    from instrument_app.progress import TerminalMonitor
+
+    print_result(gain(options, TerminalMonitor()), json)
 
 
 def _start(parameters: "BenchParameters", bench: p.BenchChoice, json: bool) -> None:

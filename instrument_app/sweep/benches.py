@@ -15,6 +15,13 @@ from instrument_app.sweep.point import Point, point_digest
 FREE_TABLES = ("conditions", "calibration")
 
 
+def replacing(given: BenchChoice) -> Settings:
+    """The bench options of the command, as settings that win over the plan's."""
+    settings = given.model_dump(mode="json", exclude_unset=True)
+    backgrounds = dict.fromkeys(("background", "dark_file"))  # either stands in for both
+    return backgrounds | settings if settings.keys() & backgrounds.keys() else settings
+
+
 def bench_of(settings: Settings, seed: int, given: BenchChoice | BenchConfig) -> BenchConfig:
     options = {key: value for key, value in settings.items() if key in BenchChoice.model_fields}
     keys = {key.removeprefix(BENCH): settings[key] for key in settings.keys() - options.keys()}
@@ -29,7 +36,7 @@ def bench_of(settings: Settings, seed: int, given: BenchChoice | BenchConfig) ->
     base = choice.resolve(seed)
     if not base.all_simulated:
         return _with_free_keys(base, keys)
-    config = _changed(base, keys)
+    config = changed(base, keys)
     if not config.all_simulated:
         raise InputError("A plan cannot name a real driver. Do that in bench.toml.")
     config = _options_over(given, config)
@@ -70,10 +77,10 @@ def _with_free_keys(base: BenchConfig, keys: dict[str, Any]) -> BenchConfig:
             f"{BENCH}{fixed[0]} cannot be set on a real or open bench, where a plan sets only "
             f"{BENCH}conditions and {BENCH}calibration. Remove it, or simulate with --sim."
         )
-    return _changed(base, keys)
+    return changed(base, keys)
 
 
-def _changed(config: BenchConfig, keys: dict[str, Any]) -> BenchConfig:
+def changed(config: BenchConfig, keys: dict[str, Any]) -> BenchConfig:
     try:
         return BenchConfig.model_validate(
             with_keys(config.model_dump(), dict(sorted(keys.items())))

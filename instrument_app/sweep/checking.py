@@ -1,8 +1,9 @@
 """From a plan to its points, each checked as its own command would check it."""
 
 import hashlib
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,13 @@ from instrument_app.learning.conditions import choose_conditions
 from instrument_app.learning.scoring import SHOT_COUNTS
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures import parameters as p
-from instrument_app.procedures.jobs import _checked, _task
+from instrument_app.procedures.evaluate import MOST_SHOTS_A_VISIT
+from instrument_app.procedures.execute import _tell_about_task
+from instrument_app.procedures.jobs import checked_job, task_of
 from instrument_app.procedures.train import shots_to_test
 from instrument_app.storage.calibrations import fingerprint
 from instrument_app.sweep.benches import bench_of
+from instrument_app.sweep.notes import Notes
 from instrument_app.sweep.plan import BENCH, CONDITIONS, SWEPT, Plan, Settings, check_size
 from instrument_app.sweep.point import Point, point_digest
 
@@ -33,12 +37,13 @@ class Checker:
     def __init__(self, plan: Plan, given: p.BenchChoice | BenchConfig) -> None:
         """`given` is the bench options of the command, or the configuration of an open bench."""
         self.tasks: dict[str, Task] = {}
+        self.about_tasks = Notes()
+        self._told_about: set[str | None] = set()
         self._plan, self._given = plan, given
         self._loaded: dict[str, str | None] = {}
         self._benches: dict[str, BenchConfig] = {}
-        all_settings = list(plan.settings())
-        self._varied = _varied_keys(all_settings)
-        self._settings = all_settings
+        self._settings = list(plan.settings())
+        self._varied = _varied_keys(self._settings)
 
     def points(self) -> list[Point]:
         points: dict[str, Point] = {}
@@ -81,7 +86,11 @@ class Checker:
     ) -> Point:
         digest = self._task_digest(parameters, config)
         task = self.tasks[digest] if digest else None
-        estimate = _checked(parameters, config, task).estimate
+        job = checked_job(parameters, config, task)
+        if digest not in self._told_about:
+            self._told_about.add(digest)
+            _tell_about_task(job, self.about_tasks)
+        estimate = job.estimate
         images = [item.image for item in task.objects if item.image is not None] if task else []
         options, command = parameters.model_dump(mode="json"), self._plan.command
         point = Point(
@@ -125,7 +134,7 @@ class Checker:
         choice = parameters.model_dump(include=set(p.TaskChoice.model_fields))
         key = repr((choice, getattr(parameters, "slot", None) == EMPTY_SLOT, config.changer))
         if key not in self._loaded:
-            task = _task(parameters, config)
+            task = task_of(parameters, config)
             self._loaded[key] = digest = _digest_of(task) if task else None
             if task and digest:
                 self.tasks.setdefault(digest, task)
@@ -158,21 +167,21 @@ def joined(known: Point, again: Point) -> Point:
     )
 
 
-def _curve_shots(wanted: Any, most: int) -> tuple[int, ...]:
+def _curve_shots(wanted: Any, test_shots: int) -> tuple[int, ...]:
     if wanted is None:
         return SHOT_COUNTS
+    most = test_shots // math.ceil(test_shots / MOST_SHOTS_A_VISIT)
     items = wanted if isinstance(wanted, list) else [wanted]
     words = [word.strip() for item in items for word in str(item).split(",")]
     if not (words and all(word.isdecimal() and 1 <= int(word) <= most for word in words)):
         raise InputError(
             f"shots is {wanted}. Give whole numbers from 1 to {most}, which is what the test takes "
-            "of each object; test_shots raises that."
+            "at one visit to an object."
         )
     return tuple(sorted(set(map(int, words))))
 
 
-def _varied_keys(all_settings: Iterable[Mapping[str, Any]]) -> list[str]:
-    all_settings = list(all_settings)
+def _varied_keys(all_settings: list[Settings]) -> list[str]:
     keys = dict.fromkeys(key for settings in all_settings for key in settings)
     return [key for key in keys if len({repr(one.get(key)) for one in all_settings}) > 1]
 

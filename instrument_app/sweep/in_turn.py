@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from instrument_app.bench.bench import NOT_SAFE, Bench
 from instrument_app.bench.connect import connect, nobody_to_ask
-from instrument_app.errors import BenchError, InputError
+from instrument_app.errors import BenchError, InputError, Stopped
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.run import Run
 from instrument_app.sweep.folder import Outcome, SweepFolder
@@ -39,6 +39,9 @@ def run_in_turn(
                     point, out, folder.task_path(point.task) if point.task else None, bench, monitor
                 )
                 outcome = score(point, Run(out))
+            except Stopped as error:
+                yield point, Outcome(status="unfinished", error=str(error))
+                raise
             except Exception as error:
                 yield point, failure(error)
                 if not _concerns_the_point_alone(error):

@@ -21,8 +21,3 @@ def with_keys(table: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, An
         inner = inner if isinstance(inner, Mapping) else {}
         changed[first] = with_keys(inner, {rest: value}) if rest else value
     return changed
-
-
-def names_a_path(key: str) -> bool:
-    """As in bench.toml."""
-    return key.replace(".", "_").rpartition("_")[2] in ("file", "folder")

@@ -8,9 +8,7 @@ import numba
 
 from instrument_app.sweep.folder import Outcome, SweepFolder
 from instrument_app.sweep.point import Point
-from instrument_app.sweep.worker import Message, Worker
-
-POLL_S = 0.2  # Windows does not let Ctrl-C through an endless wait
+from instrument_app.sweep.worker import POLL_S, Message, Worker
 
 
 def run_locally(
@@ -33,7 +31,7 @@ def run_locally(
                 calibrating = {bench for _, bench, _ in running.values()} - calibrated
                 free = (i for i, (_, bench) in enumerate(waiting) if bench not in calibrating)
                 (point, bench), worker = waiting.pop(next(free, 0)), idle.pop()
-                running[threads.submit(worker.ask, request_for(point, folder))] = (
+                running[threads.submit(worker.ask, _request(point, folder))] = (
                     point,
                     bench,
                     worker,
@@ -45,12 +43,11 @@ def run_locally(
                 yield point, Outcome.model_validate(future.result())
 
 
-def request_for(point: Point, folder: SweepFolder) -> Message:
+def _request(point: Point, folder: SweepFolder) -> Message:
     return {
         "point": point.model_dump(mode="json"),
         "out": str(folder.run_path(point)),
         "task_file": point.task and str(folder.task_path(point.task)),
-        "files": {},
     }
 
 

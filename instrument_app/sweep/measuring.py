@@ -9,25 +9,17 @@ from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.connect import connect
 from instrument_app.errors import PhotoncatError
 from instrument_app.procedures.execute import execute
-from instrument_app.procedures.jobs import Job, _checked, resumed_job
+from instrument_app.procedures.jobs import Job, checked_job, resumed_job
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.files import home
 from instrument_app.storage.run import RECORD_NAME, Run, check_disk
 from instrument_app.storage.tasks import load_stored_task
+from instrument_app.sweep.benches import changed
 from instrument_app.sweep.folder import Outcome
-from instrument_app.sweep.keys import with_keys
+from instrument_app.sweep.notes import Notes
 from instrument_app.sweep.plan import SWEPT
 from instrument_app.sweep.point import Point, bench_digest
 from instrument_app.sweep.scores import score
-
-
-class _Notes(Monitor):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def note(self, message: str) -> None:
-        if not message.startswith("Reusing"):
-            self.notes.append(message)
 
 
 def measure(
@@ -37,15 +29,15 @@ def measure(
     execute(replace(job, config=point.config, config_file=point.config_file), monitor, bench=bench)
 
 
-def simulate(point: Point, out: Path, task_file: Path | None, files: dict[str, str]) -> Outcome:
+def simulate(point: Point, out: Path, task_file: Path | None, dark_file: Path | None) -> Outcome:
     """On a bench of its own; a finished run is only scored.
 
-    `files` says where this machine has the files that the configuration names.
+    `dark_file` is this machine's copy of the one that the configuration names.
     """
-    monitor = _Notes()
+    monitor = Notes()
     try:
         if not ((out / RECORD_NAME).exists() and Run(out).result):
-            with connect(_own_bench(point.config, files)) as bench:
+            with connect(_own_bench(point.config, dark_file)) as bench:
                 measure(point, out, task_file, bench, monitor)
         return score(point, Run(out)).model_copy(update={"notes": tuple(monitor.notes)})
     except Exception as error:
@@ -63,17 +55,17 @@ def _job(point: Point, out: Path, task_file: Path | None, config: BenchConfig) -
         return resumed_job(out, config)
     check_disk(out, point.disk_bytes)
     parameters = SWEPT[point.command].model_validate(point.parameters | {"out": out})
-    return _checked(parameters, config, load_stored_task(task_file) if task_file else None)
+    return checked_job(parameters, config, load_stored_task(task_file) if task_file else None)
 
 
-def _own_bench(config: BenchConfig, files: dict[str, str]) -> BenchConfig:
+def _own_bench(config: BenchConfig, dark_file: Path | None) -> BenchConfig:
     """With calibrations that only workers on exactly this bench share.
 
     Others count as fresh though they were fitted on more threads, or taken under another ceiling,
     and would make a result depend on what ran before it.
     """
     assert config.all_simulated, "a worker never opens a real device"
-    config = BenchConfig.model_validate(with_keys(config.model_dump(), files))
+    if dark_file:
+        config = changed(config, {"sim.dark_file": dark_file})
     root = config.calibration.folder or home() / "calibrations"
-    store = {"calibration.folder": root / "sweeps" / bench_digest(config)}
-    return BenchConfig.model_validate(with_keys(config.model_dump(), store))
+    return changed(config, {"calibration.folder": root / "sweeps" / bench_digest(config)})

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -11,8 +12,9 @@ from typing import Any, get_origin
 from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.toml_text import BACKSLASH_ADVICE, read_toml
 from instrument_app.errors import InputError
+from instrument_app.learning.tasks.built_in import BUILT_IN
 from instrument_app.procedures.parameters import BenchChoice, CountParameters, RunParameters
-from instrument_app.sweep.keys import dotted, names_a_path
+from instrument_app.sweep.keys import dotted
 
 SHIPPED_FOLDER = Path(__file__).with_name("plans")
 SWEPT: dict[str, type[RunParameters | CountParameters]] = {
@@ -22,6 +24,7 @@ SWEPT: dict[str, type[RunParameters | CountParameters]] = {
 MAX_POINTS = 10_000
 BENCH = "bench."
 CONDITIONS = "bench.conditions."
+PATH_KEYS = re.compile(r"objects|config|.*[._](file|folder)")
 
 Settings = dict[str, Any]  # by dotted key
 Grid = dict[str, list[Any]]
@@ -126,6 +129,9 @@ class _Reader:
             if key in settings:
                 raise InputError(f"{place} sets {key} twice. Remove one.")
             settings[key] = self._anchored(key, value)
+            items = value if isinstance(value, list) else [value]
+            if self._is_no_switch(key) and any(isinstance(item, bool) for item in items):
+                raise InputError(f"{key} is no switch. Give it a value in place of true or false.")
         return settings
 
     def _known_key(self, place: str, typed: str) -> str:
@@ -151,13 +157,13 @@ class _Reader:
             return [self._anchored(key, item) for item in value]
         if isinstance(value, dict):
             return {inner: self._anchored(f"{key}.{inner}", one) for inner, one in value.items()}
-        if not isinstance(value, str) or not (key in ("objects", "config") or names_a_path(key)):
+        if not (isinstance(value, str) and PATH_KEYS.fullmatch(key)):
             return value
         if any(character < " " for character in value):
             raise InputError(f"{key} reads {value!r}. {BACKSLASH_ADVICE}")
         if not value.strip():
             raise InputError(f"{key} is empty. Give a path, or remove the key.")
-        if key == "objects" and value.lower() in ("shapes", "organelles"):
+        if key == "objects" and value.lower() in BUILT_IN:
             return value
         return str(self._path.absolute().parent / Path(value).expanduser())
 
@@ -180,6 +186,10 @@ class _Reader:
         # Neither one class nor one number of a tilt is a value, so ["ring", "star"] is one.
         is_flat = not any(isinstance(item, list) or "," in str(item) for item in value)
         return [value] if is_flat and self._takes_a_list(key) else value
+
+    def _is_no_switch(self, key: str) -> bool:
+        field = (SWEPT[self._command].model_fields | BenchChoice.model_fields).get(key)
+        return field is not None and field.annotation is not bool
 
     def _takes_a_list(self, key: str) -> bool:
         field = SWEPT[self._command].model_fields.get(key)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from instrument_app.bench.config import BenchConfig, Table
+from instrument_app.bench.dark_file import read_background
 from instrument_app.procedures.calibration.steps import HARMLESS_KEYS
 from instrument_app.storage.calibrations import fingerprint
 from instrument_app.sweep.keys import dotted
@@ -55,8 +56,9 @@ def bench_digest(config: BenchConfig) -> str:
     tables = config.model_dump(mode="json", exclude={"conditions": True, "calibration": {"folder"}})
     keys = {key: value for key, value in dotted(tables) if value is not None}
     if config.all_simulated:
-        files = {key: content_digest(path) for key, path in files_read(config).items()}
-        return fingerprint(keys | files)
+        if file := config.sim.dark_file:
+            keys["sim.dark_file"] = hashlib.sha256(read_background(file).tobytes()).hexdigest()
+        return fingerprint(keys)
     return fingerprint(
         {
             key: value
@@ -64,14 +66,3 @@ def bench_digest(config: BenchConfig) -> str:
             if not (key.startswith("sim.") or HARMLESS_KEYS.fullmatch(key.rpartition(".")[2]))
         }
     )
-
-
-def files_read(config: BenchConfig) -> dict[str, Path]:
-    """By the simulated bench, under their dotted keys."""
-    keys = dotted(config.sim.model_dump(), "sim.")
-    return {key: Path(value) for key, value in keys if value and key.endswith("_file")}
-
-
-def content_digest(path: Path) -> str:
-    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
-    return fingerprint([hashlib.sha256(file.read_bytes()).hexdigest() for file in files])

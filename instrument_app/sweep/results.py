@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from instrument_app.learning.tasks.built_in import BUILT_IN
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.files import atomically
 from instrument_app.sweep.folder import Outcome, SweepFolder
@@ -38,6 +39,13 @@ class Results:
         if time.monotonic() >= self._rests_until_s:
             self.write()
 
+    def finish(self) -> None:
+        """Points that were begun meanwhile no longer wait."""
+        for point in self._points:
+            if self.outcomes[point.digest].status == "waiting":
+                self.outcomes[point.digest] = self._folder.outcome(point)
+        self.write()
+
     def write(self) -> None:
         started_s, path = time.monotonic(), self._folder.results_path
         rows = [row for point in self._points for row in self._rows(point)]
@@ -69,7 +77,11 @@ class Results:
     def _rows(self, point: Point) -> Iterator[dict[str, Any]]:
         outcome = self.outcomes[point.digest]
         simulated = True if point.config.all_simulated else outcome.simulated
-        start = self._settings[point.digest] | {"status": outcome.status, "simulated": simulated}
+        start = self._settings[point.digest] | {
+            "status": outcome.status,
+            "simulated": simulated,
+            "synthetic": point.task and point.parameters["objects"].lower() in BUILT_IN,
+        }
         end = {"run": f"points/{point.name}", "error": outcome.error}
         if point.command == "count":
             yield start | {"shots": point.parameters["shots"]} | outcome.numbers | end

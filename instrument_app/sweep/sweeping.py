@@ -1,9 +1,11 @@
 """`photoncat sweep`: check every point, run those that are not finished, and keep the table."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from instrument_app.learning.tasks import Task
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.parameters import BenchChoice
 from instrument_app.storage.run import check_disk
-from instrument_app.sweep.benches import as_it_is_today, check_one_bench
+from instrument_app.sweep.benches import as_it_is_today, check_one_bench, replacing
 from instrument_app.sweep.checking import Checker
 from instrument_app.sweep.folder import Outcome, SweepFolder
 from instrument_app.sweep.in_turn import run_in_turn
@@ -27,6 +29,7 @@ from instrument_app.sweep.results import Results
 
 Result = dict[str, Any]
 Endings = Generator[tuple[Point, Outcome], None, None]
+Simulator = Callable[[list[Point], SweepFolder], Endings]
 
 
 @dataclass(frozen=True)
@@ -37,35 +40,44 @@ class Sweeper:
     choice: BenchChoice
     bench: Bench | None = None  # open already; every point then runs on it
     ask_operator: Callable[[str], None] | None = None
+    _told: set[str] = field(default_factory=set, init=False)
 
     def sweep(self, options: SweepParameters) -> Result:
-        replacing = options.task_choice | self.choice.model_dump(mode="json", exclude_unset=True)
-        plan = read_plan(options.plan, options.quick, replacing)
+        plan = read_plan(options.plan, options.quick, options.task_choice | replacing(self.choice))
         earlier = SweepFolder(options.out) if options.out else None
         checker = Checker(plan, self._given)
         points = interleaved(checker.points())
         points = earlier.as_known(points) if earlier else points
         to_do = [point for point in points if not (earlier and earlier.is_measured(point))]
         self._check(to_do, options)
+        self._tell_once(checker.about_tasks.notes)
         if options.dry_run:
             return _listing(points, to_do)
         check_disk(options.out, sum(point.disk_bytes for point in to_do))
-        return self._run(SweepFolder.at(options.out), points, options, checker.tasks)
+        with _simulator(options, to_do, self.monitor) as simulate:
+            folder = SweepFolder.at(options.out)
+            return self._run(folder, points, checker.tasks, simulate, options.workers)
 
     def resume(self, path: Path, where: Workers) -> Result:
         folder = SweepFolder(path)
-        points = [
-            point if folder.is_measured(point) else as_it_is_today(point, self._given)
-            for point in folder.points()
-        ]
-        to_do = [point for point in points if not folder.is_measured(point)]
+        known = {point.digest: point for point in folder.points()}
+        open_points = [point for point in known.values() if not folder.is_measured(point)]
+        to_do = [as_it_is_today(point, self._given) for point in open_points]
+        points = list((known | {point.digest: point for point in to_do}).values())
         self._check(to_do, where)
         check_disk(path, sum(point.disk_bytes for point in to_do))
-        return self._run(folder, points, where, {})
+        with _simulator(where, to_do, self.monitor) as simulate:
+            return self._run(folder, points, {}, simulate, where.workers)
 
     @property
     def _given(self) -> BenchChoice | BenchConfig:
         return self.bench.config if self.bench else self.choice
+
+    def _tell_once(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self._told:
+                self._told.add(note)
+                self.monitor.note(note)
 
     def _takes_its_turn(self, point: Point) -> bool:
         return self.bench is not None or not point.config.all_simulated
@@ -80,7 +92,12 @@ class Sweeper:
             )
 
     def _run(
-        self, folder: SweepFolder, points: list[Point], where: Workers, tasks: Mapping[str, Task]
+        self,
+        folder: SweepFolder,
+        points: list[Point],
+        tasks: Mapping[str, Task],
+        simulate: Simulator,
+        processes: int | None,
     ) -> Result:
         with folder.writing():
             points = folder.as_known(points)
@@ -90,43 +107,52 @@ class Sweeper:
             self.monitor.note(f"{len(to_do)} of {len(points)} points to do, in {folder.path}")
             try:
                 results.write()
-                with closing(self._endings(to_do, folder, where)) as endings:
+                with closing(self._endings(to_do, folder, simulate, processes)) as endings:
                     self._follow(endings, len(to_do), results)
             except BaseException as error:
                 _say_how_to_resume(error, folder.path)
                 raise
             finally:
-                results.write()
+                results.finish()
         return _summary(folder, points, len(to_do), results)
 
-    def _endings(self, points: list[Point], folder: SweepFolder, where: Workers) -> Endings:
+    def _endings(
+        self, points: list[Point], folder: SweepFolder, simulate: Simulator, processes: int | None
+    ) -> Endings:
         to_score, in_turn, simulated = [], [], []
         for point in points:
             if folder.is_measured(point):
                 to_score.append(point)
             else:
                 (in_turn if self._takes_its_turn(point) else simulated).append(point)
-        yield from run_locally(to_score, folder, where.workers)
+        yield from run_locally(to_score, folder, processes)
         if in_turn:
             yield from run_in_turn(in_turn, folder, self.monitor, self.bench, self.ask_operator)
-        if simulated and where.scheduler:
-            from instrument_app.sweep.cluster import run_on_cluster
-
-            yield from run_on_cluster(simulated, folder, where.scheduler, self.monitor)
-        else:
-            yield from run_locally(simulated, folder, where.workers)
+        yield from simulate(simulated, folder)
 
     def _follow(self, endings: Endings, total: int, results: Results) -> None:
-        told: set[str] = set()
         for number, (point, outcome) in enumerate(endings, 1):
             results.add(point, outcome)
-            for note in outcome.notes:
-                if note not in told:
-                    told.add(note)
-                    self.monitor.note(note)
+            self._tell_once(outcome.notes)
             why = outcome.error and f": {outcome.error}"
             self.monitor.note(f"{number}/{total} {point.name} {outcome.status}{why}")
             self.monitor.publish("point", name=point.name, outcome=outcome)
+
+
+@contextmanager
+def _simulator(where: Workers, points: list[Point], monitor: Monitor) -> Iterator[Simulator]:
+    if not (where.scheduler and points):
+        yield partial(run_locally, processes=where.workers)
+        return
+    if find_spec("distributed") is None:
+        raise InputError(
+            "--scheduler needs Dask, which is not installed. In photoncat's folder, run "
+            '`pip install ".[cluster]"`.'
+        )
+    from instrument_app.sweep.cluster import connect_to, run_on_cluster
+
+    with closing(connect_to(where.scheduler, points)) as client:
+        yield partial(run_on_cluster, client=client, monitor=monitor)
 
 
 def _say_how_to_resume(error: BaseException, folder: Path) -> None:

@@ -24,6 +24,7 @@ ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENB
 }
 ATTEMPTS = 2  # of a point whose process dies
 GRACE_S = 2.0  # to record the stop; the folder can be resumed without that too
+POLL_S = 0.2  # Windows does not let Ctrl-C through an endless wait
 
 Message = dict[str, Any]
 
@@ -118,9 +119,12 @@ def _serve() -> None:
 
     for request in iter(requests.get, None):
         assert request
-        task_file = request["task_file"] and Path(request["task_file"])
         point, out = Point.model_validate(request["point"]), Path(request["out"])
-        _send(outgoing, simulate(point, out, task_file, request["files"]).model_dump())
+        task_file, dark_file = (
+            Path(request[name]) if request.get(name) else None
+            for name in ("task_file", "dark_file")
+        )
+        _send(outgoing, simulate(point, out, task_file, dark_file).model_dump())
 
 
 if __name__ == "__main__":
