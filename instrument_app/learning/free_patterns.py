@@ -24,6 +24,7 @@ class FreePattern(Pattern):
     """These sources could focus all their light on one pixel, which is barred."""
 
     descents = 4
+    must_tell_empty = True
     _untrained_peak_share: float
 
     def headroom(self, light: Light, relative_yield: Tensor, least_yield: float) -> Tensor:

@@ -13,6 +13,7 @@ from instrument_app.learning.patterns import Pattern, ceiling_penalty, step_with
 
 MAX_OBJECTS = 240
 SCAN_STARTS = 3
+EMPTY_SLOTS = 8  # as a class of its own, it weighs as much as this many objects
 WORKING_ERROR = 0.3  # of the bound, which is about 10% of real errors
 # Light that is gathered into a spot decides easy objects sooner, and hard ones never.
 SHOT_SCALES = (0.5, 1.5, 4.5)
@@ -35,17 +36,18 @@ class MomentShaping:
         with_pairs: bool,
     ) -> None:
         some = torch.linspace(0, len(labels) - 1, min(len(labels), MAX_OBJECTS)).long()
-        self.pattern, self._transmissions, self._background = (
-            pattern,
-            transmissions[some],
-            background,
-        )
+        transmissions, labels = transmissions[some], labels[some]
+        if pattern.must_tell_empty:
+            empty = transmissions.new_ones(EMPTY_SLOTS, *transmissions.shape[1:])
+            transmissions = torch.cat([transmissions, empty])
+            labels = torch.cat([labels, labels.new_full([EMPTY_SLOTS], -1)])
+        self.pattern, self._transmissions, self._background = pattern, transmissions, background
         self._photons, self._least_yield, self._with_pairs = (
             photons,
             least_yield,
             with_pairs and pattern.has_pairs,
         )
-        self._same_class = labels[some, None] == labels[some]
+        self._same_class = labels[:, None] == labels
         # An object that is alone in its class has only itself to go by.
         self._others = ~torch.diag(self._same_class.sum(1) > 1)
         self._shots = self._working_shots()
@@ -58,7 +60,7 @@ class MomentShaping:
 
     def search(self, steps: int, checkpoint: Callable[[], None]) -> float:
         """Scan the pattern's starts, descend a little from the best few, and go on from one."""
-        scanned = []
+        scanned: list[tuple[float, dict[str, Tensor]]] = []
         with torch.no_grad():
             for _ in itertools.chain([None], self.pattern.starts()):
                 checkpoint()

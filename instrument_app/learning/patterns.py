@@ -23,6 +23,8 @@ class Pattern(nn.Module, ABC):
     modelled_rates: ClassVar[tuple[float, ...]]
     # A source that gains much is aimed anew at fewer shots this many times.
     descents: ClassVar[int] = 1
+    # Light that can avoid a class altogether would make it look like an empty slot.
+    must_tell_empty: ClassVar[bool] = False
     has_pairs: ClassVar[bool] = True
 
     @abstractmethod

@@ -35,9 +35,9 @@ def draw_organelle(kind: str, number: int, seed: int = SEED, depth: float = STAI
     """The transmission. Each object has its own random stream, whatever else is drawn."""
     rng = np.random.default_rng([seed, number, *kind.encode()])
     x = ((np.arange(IMAGE_SIDE_PX) + 0.5) / IMAGE_SIDE_PX - 0.5) / _CELL_RADIUS
-    points = (x + 1j * x[:, None] - complex(*rng.normal(0, 0.04, 2))) * _direction(rng)
+    turned = (x + 1j * x[:, None] - complex(*rng.normal(0, 0.04, 2))) * _direction(rng)
     stretch = rng.uniform(1, 1.08)
-    points = (points.real / stretch + 1j * points.imag * stretch) / rng.uniform(0.94, 1.06)
+    points = (turned.real / stretch + 1j * turned.imag * stretch) / rng.uniform(0.94, 1.06)
     cell = _Cell(points, complex(*rng.normal(0, 0.05, 2)), rng.uniform(0.44, 0.54))
     stain = depth * rng.uniform(0.85, 1.15) * KINDS[kind](cell, rng)
     return np.exp(-stain - _BODY_DEPTH * _disc(points, 1)).astype(np.float32)

@@ -10,6 +10,7 @@ from instrument_app.analysis.dark import DarkFit, DarkStatistics, threshold_map,
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.verdict import judge
 from instrument_app.storage.calibrations import Calibration
+from instrument_app.storage.files import Arrays
 
 CLOSED_FRAMES = 600
 OPEN_FRAMES = 500
@@ -63,7 +64,7 @@ def calibrate_dark(calibrated: CalibratedBench) -> Calibration:
         "camera_electrons": camera_error,
         "stray_electrons": float(np.hypot(camera_error, fit.errors["background_electrons"])),
     }
-    arrays = {
+    arrays: Arrays = {
         "threshold": threshold,
         "background": background,
         "bias_map": fit.bias_map,
