@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     StringConstraints,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -112,6 +113,11 @@ class Condition(Table):
     source: Source
     shaping: Literal["none", "straight_through", "means", "both_moments"] = "none"
     decoder: Literal["set_transformer", "likelihood", "mean_likelihood"] = "set_transformer"
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
 
     @property
     def shapes_on_model(self) -> bool:
@@ -241,7 +247,7 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
         elif isinstance(value, str) and key.rpartition("_")[2] in ("file", "folder"):
             if any(character < " " for character in value):
                 raise InputError(f"{key} in the configuration reads {value!r}. {BACKSLASH_ADVICE}")
-            table[key] = str(folder / Path(value).expanduser())
+            table[key] = str(folder / Path(value.strip().replace("\\", "/")).expanduser())
 
 
 def load_config(path: Path, text: str | None = None) -> BenchConfig:

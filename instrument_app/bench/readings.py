@@ -14,7 +14,6 @@ from drivers.light import LightStatus
 from drivers.slm import GreyLevels
 from instrument_app.bench.bench import Bench
 from instrument_app.bench.config import Source
-from instrument_app.bench.devices import LIGHT_TABLES
 
 READ_EVERY_S = 0.25
 RATE_WINDOW_S = 2.0
@@ -51,9 +50,7 @@ class Readings:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self.devices: DeviceReadings | None = None
-        self.lights: dict[Source, LightStatus | None] = dict.fromkeys(
-            source for source in bench.devices.lights if source in LIGHT_TABLES
-        )
+        self.lights: dict[Source, LightStatus | None] = dict.fromkeys(bench.devices.lights)
         self.newest: Frame | None = None
         self._due_s = 0.0
         self._arrivals: deque[tuple[float, int]] = deque(maxlen=1000)

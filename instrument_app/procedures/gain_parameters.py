@@ -6,12 +6,12 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from instrument_app.bench.config import Table
-from instrument_app.procedures.parameters import _split_commas
+from instrument_app.procedures.parameters import split_commas
 
 GAIN_RANGE = (0.001, 10.0)
 MAX_GAINS = 12
 
-Numbers = Annotated[tuple[float, ...], BeforeValidator(_split_commas)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(split_commas)]
 
 
 class GainParameters(Table):

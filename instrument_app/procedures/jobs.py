@@ -1,6 +1,7 @@
 """A job is a procedure with all its inputs checked, before any device is touched."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -58,7 +59,11 @@ class Job:
         return needs_operator(self.config, *lights, *["changer"] * bool(lights))
 
 
-def new_job(parameters: BenchParameters, bench: p.BenchChoice | BenchConfig) -> Job:
+def new_job(
+    parameters: BenchParameters,
+    bench: p.BenchChoice | BenchConfig,
+    load: Callable[..., Task] = load_task,
+) -> Job:
     check_out_folder(parameters.out)
     if isinstance(parameters, p.EvaluateParameters | p.ClassifyParameters):
         source = Run(parameters.run)
@@ -68,7 +73,7 @@ def new_job(parameters: BenchParameters, bench: p.BenchChoice | BenchConfig) -> 
         task = source.task()
     else:
         config = bench if isinstance(bench, BenchConfig) else bench.resolve(parameters.seed)
-        task = task_of(parameters, config)
+        task = task_of(parameters, config, load)
     job = checked_job(parameters, config, task)
     check_disk(parameters.out, job.estimate.disk_bytes)
     if isinstance(bench, BenchConfig) or config.all_simulated:
@@ -96,7 +101,9 @@ def _config_of(run: Run, bench: p.BenchChoice | BenchConfig) -> BenchConfig:
 
 
 def task_of(
-    parameters: p.CalibrateParameters | p.CountParameters | p.TrainParameters, config: BenchConfig
+    parameters: p.CalibrateParameters | p.CountParameters | p.TrainParameters,
+    config: BenchConfig,
+    load: Callable[..., Task] = load_task,
 ) -> Task | None:
     objects = parameters.objects
     if isinstance(parameters, p.CountParameters) and (
@@ -107,7 +114,7 @@ def task_of(
         if not _has_twin_changer(config):
             return None
         objects = "shapes"
-    task = load_task(objects, parameters.classes or None, parameters.transmit, parameters.framing)
+    task = load(objects, parameters.classes or None, parameters.transmit, parameters.framing)
     if _has_twin_changer(config) and (
         blank := [item.slot for item in task.objects if item.image is None]
     ):

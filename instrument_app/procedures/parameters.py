@@ -27,14 +27,14 @@ MAX_SHOTS = 1_000_000_000
 CALIBRATION_STEPS = ("dark", "alignment", "slm", "model", "objects", "power", "reference")
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     if not isinstance(value, str | list | tuple):
         return value
     items = [value] if isinstance(value, str) else value
     return tuple(part.strip() for item in items for part in str(item).split(",") if part.strip())
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -158,7 +158,7 @@ class CountParameters(LightLevel, TaskChoice, Parameters):
     """A fixed power in place of --clicks or --photons. With 0 the light stays off."""
     source: PhysicalSource = "spdc"
     """Photon pairs, or the coherent reference."""
-    tilt: Annotated[tuple[float, ...], BeforeValidator(_split_commas)] = Field(
+    tilt: Annotated[tuple[float, ...], BeforeValidator(split_commas)] = Field(
         (0.0, 0.0), min_length=2, max_length=2
     )
     """Tilt the pump by ROW,COLUMN camera pixels, at the untrained light's power."""
@@ -243,7 +243,7 @@ class AnalyzeParameters(Table):
     """Dark frames at the same settings. Without them, FILE is itself fitted as dark frames."""
     threshold_sigmas: float = Field(3.0, ge=1, le=10)
     """A click is a count this many read-noise widths above the bias."""
-    region: Annotated[tuple[int, ...], BeforeValidator(_split_commas)] = ()
+    region: Annotated[tuple[int, ...], BeforeValidator(split_commas)] = ()
     """Analyse only TOP,LEFT,ROWS,COLUMNS of each frame. By default all of it."""
     dataset: str | None = None
     """Which array of FILE, where an HDF5, FITS or .npz file has several."""

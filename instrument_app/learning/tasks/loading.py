@@ -8,7 +8,7 @@ from instrument_app.errors import InputError
 from instrument_app.learning.tasks.built_in import BUILT_IN, SYNTHETIC_NOTE, BuiltIn
 from instrument_app.learning.tasks.folder import list_folder
 from instrument_app.learning.tasks.grey_images import grey_transmissions
-from instrument_app.learning.tasks.listing import Entry, Listing, folded, natural_order, some_of
+from instrument_app.learning.tasks.listing import Entry, Listing, folded, natural_order
 from instrument_app.learning.tasks.silhouettes import are_silhouettes, silhouette_transmissions
 from instrument_app.learning.tasks.splits import (
     duplicate_notes,
@@ -24,6 +24,7 @@ from instrument_app.learning.tasks.task import (
     TaskObject,
     require_choice,
 )
+from instrument_app.wording import some_of
 
 DEFAULT_TASK = "shapes"
 RESULT_FILES = ("run.json", "sweep.json")
