@@ -1,0 +1,1 @@
+"""The counterparts of the paper's figures, drawn from saved runs."""
