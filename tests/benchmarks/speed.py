@@ -1,111 +1,297 @@
-"""Compute times, each beside the usual alternative where there is one, on one thread.
+"""Each speed target beside its measurement. docs/speed.md gives the methods.
 
-python -m tests.benchmarks.speed
+python -m tests.benchmarks.speed [ROW ...]
 """
 
+import argparse
 import os
+import shutil
 import tempfile
-import timeit
-from pathlib import Path
+import time
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import signal
 from threadpoolctl import threadpool_limits
 
-from drivers.camera import Region
-from drivers.slm import Panel
-from instrument_app import api
-from instrument_app.analysis.clicks import ClickStatistics
-from instrument_app.bench.config import OpticsTable
-from instrument_app.fitting.bench_model import BenchModel, drawn_values, slm_mapping
-from instrument_app.learning.belief import Belief
-from instrument_app.learning.pump_pattern import PumpPattern
+from drivers.camera import FrameBatch, Region
+from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
+from instrument_app.procedures.live.analyst import PAIRS_EVERY_S, ROLLING_EVERY_S
+from instrument_app.procedures.live.dark_reference import DarkReference
+from instrument_app.procedures.live.settings import LiveSettings
+from instrument_app.procedures.live.statistics import RollingStatistics
 from instrument_app.procedures.monitor import Monitor
-from instrument_app.storage.classifiers import load_classifier
-from tests.support.reference import BareBench
+from instrument_app.storage.files import home
+from instrument_app.storage.frames import SEGMENT_BYTES, FrameStream, FrameWriter, pack_clicks
+from tests.benchmarks.speed_harness import (
+    best_seconds,
+    duration,
+    print_heading,
+    print_row,
+    watch_python,
+)
+from tests.support.reference import THRESHOLD_COUNTS, BareBench
 
 RNG = np.random.default_rng(0)
+ELECTRONS, GAIN_COUNTS, BIAS_COUNTS, NOISE_COUNTS = 0.425, 200, 500, 10  # the reference bench's
+IXON_HZ, CAM_CONTROL_HZ = 56, 100_000
+FULL_FRAME = Region(0, 0, 512, 512)
 
 
-def seconds(work):
-    work()
-    return min(timeit.repeat(work, number=1, repeat=5))
+class Row(NamedTuple):
+    work: str
+    ours: str
+    against: str = ""
+    ratio: str = ""
+    target: str = ""
+    met: bool | None = None
 
 
-def compare(what, ours, theirs, against):
-    mine, other = seconds(ours), seconds(theirs)
-    print(f"{what}: {1e3 * mine:.1f} ms; {against} {1e3 * other:.1f} ms; {other / mine:.1f}×")
+def versus(work, ours_s, against, theirs_s, target):
+    ratio = theirs_s / ours_s
+    against = f"{against}: {duration(theirs_s)}"
+    return Row(work, duration(ours_s), against, f"{ratio:.3g}×", f"{target:g}×", ratio >= target)
 
 
-def raw_frames(frames=20_000):
+def numpy_frames(frames, shape=(23, 23)):
+    """In blocks that fit the cache, with a Gamma draw only where there is an electron."""
+    counts = np.empty((frames, *shape), np.uint16)
+    for block in np.array_split(counts.reshape(-1), counts.size // 2**15 + 1):
+        electrons = RNG.poisson(ELECTRONS, block.size)
+        lit = np.flatnonzero(electrons)
+        values = RNG.standard_normal(block.size, np.float32) * NOISE_COUNTS + (BIAS_COUNTS + 0.5)
+        values[lit] += GAIN_COUNTS * RNG.standard_gamma(electrons[lit])
+        block[:] = values
+    return counts
+
+
+def lit_bench():
     bench = BareBench()
     bench.pump.set_power(10)
-
-    def without_pairs():
-        charge = RNG.gamma(RNG.poisson(0.425, (frames, 23, 23)), 200)
-        return np.rint(500 + charge + RNG.normal(0, 10, charge.shape)).astype(np.uint16)
-
-    compare(f"{frames} raw frames", lambda: bench.counts(frames), without_pairs, "NumPy, no pairs,")
+    return bench
 
 
-def statistics_of(clicks, covariance):
-    statistics = ClickStatistics(clicks.shape[1:], covariance)
+def twin(clock, frames=20_000):
+    times = best_seconds(
+        partial(lit_bench().counts, frames), partial(numpy_frames, frames), clock=clock
+    )
+    yield versus(f"{frames:,} raw 23×23 frames with pairs", times[0], "NumPy", times[1], 4)
+
+
+def emccd_detect(clock, frames=1000):
+    work = f"{frames:,} raw 23×23 frames with pairs"
+    try:
+        from emccd_detect.emccd_detect import EMCCDDetect
+    except ImportError:
+        yield Row(work, "", "emccd_detect is absent: install the extra `benchmark`")
+        return
+    camera = EMCCDDetect(
+        em_gain=300,
+        eperdn=300 / GAIN_COUNTS,
+        bias=BIAS_COUNTS * 300 / GAIN_COUNTS,
+        read_noise=NOISE_COUNTS * 300 / GAIN_COUNTS,
+        qe=1,
+        cic=0,
+        nbits=16,
+        fast_gain_mode=True,
+        # Its effects that the twin lacks are off.
+        row_read_time=0,
+        gain_CIC_Q=0,
+        upstream_spill_prob=None,
+        fpn_path=None,
+    )
+    # Side by side in one image is its fastest way: a call for each frame takes far longer.
+    flux = np.full((23, 23 * frames), ELECTRONS * IXON_HZ)
+    ours_s, theirs_s = best_seconds(
+        partial(lit_bench().counts, frames),
+        partial(camera.sim_sub_frame, flux, 1 / IXON_HZ),
+        rounds=3,
+        clock=clock,
+    )
+    yield versus(work, ours_s, "emccd_detect", theirs_s, 50)
+
+
+def statistics_of(clicks):
+    statistics = ClickStatistics(clicks.shape[1:], clicks[0].size <= MAX_COVARIANCE_PIXELS)
     statistics.add(clicks)
     return statistics
 
 
-def covariance(shots=40_000):
-    clicks = RNG.random((shots, 23, 23)) < 0.3
-    compare(
-        f"covariance of {shots} shots",
-        lambda: statistics_of(clicks, True).covariance(),
-        lambda: np.cov(clicks.reshape(shots, -1).T),
-        "numpy.cov",
+def random_clicks(shots, side):
+    return RNG.random((shots, side, side), np.float32) < 0.3
+
+
+def covariance(clock, shots=40_000):
+    clicks = random_clicks(shots, 23)
+    ours_s, theirs_s = best_seconds(
+        lambda: statistics_of(clicks).covariance(),
+        lambda: np.cov(clicks.reshape(shots, -1), rowvar=False),
+        clock=clock,
     )
+    yield versus(f"covariance of {shots:,} shots of 529 pixels", ours_s, "numpy.cov", theirs_s, 8)
 
 
-def sum_image(side, shots):
-    clicks = RNG.random((shots, side, side)) < 0.3
-    compare(
-        f"sum image of {shots} shots of {side}×{side}",
-        lambda: statistics_of(clicks, side < 64).sum_image(),
-        lambda: sum(signal.fftconvolve(shot, shot) for shot in clicks.astype(np.float32)),
-        "SciPy",
+def sum_image(clock):
+    for side, shots in ((23, 5000), (128, 1000), (128, 200), (512, 200), (512, 20)):
+        clicks = random_clicks(shots, side)
+        ours_s, theirs_s = best_seconds(
+            lambda clicks=clicks: statistics_of(clicks).sum_image(),
+            partial(scipy_convolutions, clicks),
+            rounds=3,
+            clock=clock,
+        )
+        yield versus(f"sum image, {shots:,} shots of {side}×{side}", ours_s, "SciPy", theirs_s, 4)
+
+
+def scipy_convolutions(clicks):
+    total = np.zeros([2 * side - 1 for side in clicks.shape[1:]], np.float32)
+    for shot in clicks:
+        frame = shot.astype(np.float32)
+        total += signal.fftconvolve(frame, frame)
+    return total
+
+
+def watch_live(batches, readout, region, rate_hz):
+    """What the live view's analyst does with batches that each took ROLLING_EVERY_S."""
+    bias_map = np.full(readout.shape, float(BIAS_COUNTS))
+    dark = DarkReference(
+        readout, 300, batches[0][:16], bias_map, BIAS_COUNTS, NOISE_COUNTS, GAIN_COUNTS
     )
+    statistics, settings = RollingStatistics(dark, region, 3, rate_hz), LiveSettings()
+    for number, counts in enumerate(batches, 1):
+        statistics.add(counts, settings.mean_over_s, settings.pairs_over_s)
+        if number % int(PAIRS_EVERY_S / ROLLING_EVERY_S) == 0:
+            statistics.pairs()
+        yield counts
 
 
-def gradient(side):
-    optics = OpticsTable(region_pixels=side)
-    values = drawn_values(optics, Panel((1024, 1280), 8, 256, 256, 0.1))
-    values |= {"axis_row": side // 2, "axis_column": side // 2, "peak_photons_per_mw": 0.0175}
-    model = BenchModel(optics, values, slm_mapping(values), Region(0, 0, side, side))
-    pattern, objects = PumpPattern(model, torch.zeros(72, 72)), torch.rand(10, side, side)
-    taken_s = seconds(lambda: pattern.light(68)[0].arrivals(objects).square().sum().backward())
-    print(f"mean field and its SLM gradient at {side}×{side}: {1e3 * taken_s:.1f} ms")
+def live(clock):
+    region, rate_hz = Region(0, 0, 23, 23), 2 * CAM_CONTROL_HZ
+    batches = [lit_bench().counts(round(rate_hz * ROLLING_EVERY_S))] * 6
+    frames = sum(map(len, batches))
+    (ours_s,) = best_seconds(
+        lambda: list(watch_live(batches, region, region, rate_hz)), rounds=3, clock=clock
+    )
+    work = f"threshold and live statistics, {frames:,} frames of 23×23"
+    yield versus(work, ours_s, "cam-control's claim", frames / CAM_CONTROL_HZ, 2)
 
 
-def deciding(folder):
-    result = api.train(sim=True, quick=True, condition="cat,cat2", out=folder, monitor=Monitor())
-    shots = RNG.random((20, 23, 23)) < 0.25
-    for name in result["conditions"]:
-        classifier, _ = load_classifier(api.open_run(folder).classifier_path(name))
+def saving(clock):
+    rate_hz = 10 * IXON_HZ
+    batches = [numpy_frames(round(rate_hz * ROLLING_EVERY_S), FULL_FRAME.shape)] * 3
+    frames, folder = sum(map(len, batches)), home() / "frames"
+    threshold = np.full(FULL_FRAME.shape, THRESHOLD_COUNTS, np.uint16)
 
-        def measure(classifier=classifier):
-            belief = Belief(classifier, result["classes"], 1e-9)
-            for shot in shots:
-                belief.add(shot)
+    def save(batches, on_clicks=lambda clicks: None):
+        with FrameWriter(FrameStream(folder), FULL_FRAME, keep_raw=True) as writer:
+            eights = (counts[at : at + 8] for counts in batches for at in range(0, len(counts), 8))
+            for number, counts in enumerate(eights):
+                clicks = counts > threshold
+                writer.add(FrameBatch(counts, 8 * number, 0), pack_clicks(clicks), "empty", 1, 0)
+                on_clicks(clicks)
 
-        print(f"{name} decides on one more shot in {1e3 * seconds(measure) / len(shots):.2f} ms")
+    def record():
+        save(watch_live(batches, FULL_FRAME, Region(192, 192, 128, 128), rate_hz))
+
+    def count():
+        statistics = ClickStatistics(FULL_FRAME.shape, covariance=False)
+        save(batches, statistics.add)
+        return statistics.mean
+
+    content = b"".join(c.tobytes() + pack_clicks(c > threshold).tobytes() for c in batches)
+
+    def write_plainly():
+        for start in range(0, len(content), SEGMENT_BYTES):
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                file.write(memoryview(content)[start : start + SEGMENT_BYTES])
+                file.flush()
+                os.fsync(file.fileno())
+
+    *ours, plain_s = best_seconds(record, count, write_plainly, rounds=4, clock=clock)
+    shutil.rmtree(folder)
+    kinds = ("live statistics", "the sum image of every whole frame")
+    for kind, ours_s in zip(kinds, ours, strict=True):
+        work = f"threshold, {kind} and saving, {frames} frames of 512×512"
+        yield versus(work, ours_s, "a plain write", plain_s, 0.5)
+        yield versus("the same", ours_s, "an iXon", frames / IXON_HZ, 10)
+
+
+def training(clock):
+    from instrument_app import api
+
+    with api.connect(sim=True) as bench:
+        started = clock()
+        result = api.train(
+            bench=bench, quick=True, condition="cat,cat2", out=home() / "run", monitor=Monitor()
+        )
+        computing_s = clock() - started
+        change_s, rate_hz = bench.devices.changer.change_s, bench.config.camera.frame_rate_hz
+    run = api.open_run(result["run"])
+    for name, cost in result["conditions"].items():
+        streams = [stream for stream in run.stream_names() if stream.startswith(f"{name}/")]
+        usable_s = sum(run.frames(stream).blocks()["shots"].sum() for stream in streams) / rate_hz
+        free_s = cost["bench_seconds"] - cost["object_changes"] * change_s
+        yield Row(
+            f"saved frames of a quick `{name}` training",
+            duration(usable_s),
+            f"bench time without moves: {duration(free_s)}",
+            f"{usable_s / free_s:.1%}",
+            "90%",
+            usable_s / free_s >= 0.9,
+        )
+    yield Row("computing both, with calibration and the twin", duration(computing_s))
+
+
+def gradient(clock):
+    for side in (23, 64, 128):
+        watched = watch_python("-m", "tests.benchmarks.speed_gradient", side, clock.__name__)
+        step_s = float(watched.output)
+        targets = {23: ("10 ms", step_s <= 0.01), 128: ("1 GB", watched.peak_bytes < 1e9)}
+        ours = f"{duration(step_s)}, {watched.peak_bytes / 1e9:.2f} GB"
+        yield Row(f"one SLM step at {side}×{side}", ours, "", "", *targets.get(side, ()))
+
+
+def gain(_clock):
+    work = "moments of 529 modes at high gain"
+    try:
+        from tests.benchmarks.gain import moments_against_thewalrus
+    except ImportError as error:
+        yield Row(work, "", f"{error.name} is absent: install the extra `benchmark`")
+        return
+    ours_s, theirs_s = moments_against_thewalrus()
+    yield versus(work, ours_s, "thewalrus", theirs_s, 20)
+
+
+def sweep(_clock):
+    from tests.benchmarks.sweep import two_workers_against_one
+
+    two_s, one_s = two_workers_against_one()
+    yield versus("a sweep with two workers", two_s, "one worker", one_s, 1.7)
+
+
+USUAL = [twin, emccd_detect, covariance, sum_image, saving, live, training, gradient, gain]
+ROWS = {measure.__name__: measure for measure in (*USUAL, sweep)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; by default all but sweep")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; omits disk waits")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in ROWS]:
+        parser.error(f"there is no row {unknown[0]}; choose among {', '.join(ROWS)}")
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    torch.set_num_threads(1)
+    print_heading("Row", "Work", "Ours", "Against", "Ratio", "Target", "")
+    with threadpool_limits(1), tempfile.TemporaryDirectory() as os.environ["PHOTONCAT_HOME"]:
+        for measure in [ROWS[name] for name in options.rows] or USUAL:
+            for *cells, met in measure(clock):
+                print_row(
+                    measure.__name__, *cells, "" if met is None else "met" if met else "MISSED"
+                )
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    with threadpool_limits(1), tempfile.TemporaryDirectory() as os.environ["PHOTONCAT_HOME"]:
-        raw_frames()
-        covariance()
-        for side, shots in ((23, 5000), (128, 200), (512, 20), (512, 200)):
-            sum_image(side, shots)
-        for side in (23, 64, 128):
-            gradient(side)
-        deciding(Path(os.environ["PHOTONCAT_HOME"]) / "run")
+    main()

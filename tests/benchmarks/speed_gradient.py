@@ -1,0 +1,40 @@
+"""Prints the least seconds of one SLM step. `speed` runs it in a process of its own."""
+
+import sys
+import time
+
+import torch
+
+from drivers.camera import Region
+from drivers.slm import Panel
+from instrument_app.bench.config import OpticsTable
+from instrument_app.fitting.bench_model import BenchModel, drawn_values, slm_mapping
+from instrument_app.learning.plan import SLM_BATCH_OBJECTS, SLM_SHOTS
+from instrument_app.learning.pump_pattern import PumpPattern
+from instrument_app.learning.set_transformer import SetTransformer
+from instrument_app.learning.straight_through import StraightThrough
+from tests.benchmarks.speed_harness import best_seconds
+from tests.support.reference import BACKGROUND
+
+PHOTONS, LEAST_YIELD, CLASSES = 68.2, 0.2, 10
+
+
+def step_seconds(side, clock):
+    torch.manual_seed(0)
+    optics = OpticsTable(region_pixels=side)
+    values = drawn_values(optics, Panel((1024, 1280), 8, 256, 256, 0.1))
+    values |= {"axis_row": side // 2, "axis_column": side // 2, "peak_photons_per_mw": 0.0175}
+    model = BenchModel(optics, values, slm_mapping(values), Region(0, 0, side, side))
+    pattern = PumpPattern(model, torch.zeros(model.grid.samples, model.grid.samples))
+    shaper = StraightThrough(pattern, torch.full((side, side), BACKGROUND), PHOTONS, LEAST_YIELD)
+    decoder = SetTransformer(side, CLASSES)
+    clicks = (torch.rand(SLM_BATCH_OBJECTS, SLM_SHOTS, side * side) < 0.3).float()
+    objects = torch.rand(SLM_BATCH_OBJECTS, side, side)
+    labels = torch.arange(SLM_BATCH_OBJECTS) % CLASSES
+    return best_seconds(
+        lambda: shaper.step(decoder, clicks, objects, labels, 0.5), rounds=12, clock=clock
+    )[0]
+
+
+if __name__ == "__main__":
+    print(step_seconds(int(sys.argv[1]), getattr(time, sys.argv[2])))
