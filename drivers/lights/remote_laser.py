@@ -60,7 +60,6 @@ class RemoteLaser:
         self._gate = Gate()
         self._power_mw = 0.0
         self._first_light_timeout_s = 0.0
-        self._closed = False
         self._shutter: Sc10Shutter | None = None
         with ExitStack() as on_failure:
             if options.shutter:
@@ -141,7 +140,7 @@ class RemoteLaser:
 
     def turn_off(self) -> None:
         self._gate.turned_on = False
-        if self._closed:
+        if self._gate.released:
             return
         with ExitStack() as steps:
             steps.callback(self._line.transact, self._head.stop, urgent=True)
@@ -152,7 +151,7 @@ class RemoteLaser:
 
     def block(self) -> None:
         self._gate.unblocked = False
-        if self._closed:
+        if self._gate.released:
             return
         with ExitStack() as on_failure:
             on_failure.callback(self._turn_off_quietly)
@@ -172,14 +171,8 @@ class RemoteLaser:
         self._apply()
 
     def close(self) -> None:
-        if self._closed:
-            return
-        with ExitStack() as steps:
-            steps.callback(setattr, self, "_closed", True)
-            steps.callback(self._line.close)
-            if self._shutter:
-                steps.callback(self._shutter.release)
-            self.turn_off()
+        shutter = [self._shutter.release] if self._shutter else []
+        self._gate.release(self.turn_off, *shutter, self._line.close)
 
     def _should_shine(self) -> bool:
         return self._gate.is_open() and self._power_mw >= self._head.min_power_mw

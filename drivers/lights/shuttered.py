@@ -45,7 +45,6 @@ class ShutteredLaser:
         self._name = context.name
         self._gate = Gate()
         self._power_mw: float | None = None  # None while the plate's angle is in doubt
-        self._closed = False
         self.max_power_mw = min(context.max_power_mw, options.full_power_mw)
         with ExitStack() as on_failure:
             # The shutter comes first, because homing turns the plate through full power.
@@ -95,12 +94,12 @@ class ShutteredLaser:
 
     def turn_off(self) -> None:
         self._gate.turned_on = False
-        if not self._closed:
+        if not self._gate.released:
             self._shutter.shut()
 
     def block(self) -> None:
         self._gate.unblocked = False
-        if not self._closed:
+        if not self._gate.released:
             self._shutter.shut()
 
     def unblock(self) -> None:
@@ -108,13 +107,7 @@ class ShutteredLaser:
         self._follow_gate()
 
     def close(self) -> None:
-        if self._closed:
-            return
-        with ExitStack() as steps:
-            steps.callback(setattr, self, "_closed", True)
-            steps.callback(self._mount.close)
-            steps.callback(self._shutter.release)
-            self.turn_off()
+        self._gate.release(self.turn_off, self._shutter.release, self._mount.close)
 
     def _follow_gate(self) -> None:
         if self._power_mw is None and self._gate.is_open():
