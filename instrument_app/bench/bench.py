@@ -1,9 +1,8 @@
 """The devices behind one door. Procedures use this alone, so its safety rules always hold."""
 
-import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import Protocol, Self, cast
+from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +10,7 @@ from numpy.typing import NDArray
 from drivers.camera import FrameBatch, Region
 from drivers.changer import EMPTY_SLOT
 from drivers.clock import Clock
-from drivers.free_light import FieldSetting, FreeLight
 from drivers.light import LightSource, check_power, least_power_mw
-from drivers.power_meter import PowerMeter
 from drivers.slm import GreyLevels
 from instrument_app.bench import cooling
 from instrument_app.bench.acquisition import Acquisition, Hooks, whole_sensor
@@ -22,16 +19,14 @@ from instrument_app.bench.control import Control
 from instrument_app.bench.cost import Cost
 from instrument_app.bench.devices import LIGHT_NAMES, Devices
 from instrument_app.bench.endings import attempt
+from instrument_app.bench.illumination import Illumination, Setting
 from instrument_app.bench.lights import Lights
-from instrument_app.bench.pump_meter import check_pump_power
-from instrument_app.errors import BenchError, InputError
+from instrument_app.errors import InputError
 
 CHANGE_PATIENCE_S = 120.0
 FIRST_LIGHT_SHARE = 0.2  # of the ceiling
-METER_EVERY_S = 30.0  # a reading takes too long for every check
 NOT_SAFE = "The bench may not be safe; check it by hand."
 
-Setting = GreyLevels | FieldSetting
 Images = Mapping[str, NDArray[np.float32] | None]
 
 
@@ -61,7 +56,6 @@ class Bench:
         self.config, self.devices, self.clock = config, devices, clock
         self.attended, self.simulation = attended, simulation
         self.control = control
-        self.settle_s = devices.slm.panel.settle_s
         self.lost_frames = 0
         # Sees every batch, in the acquiring thread, and so must return at once.
         self.on_frames: Callable[[FrameBatch], None] = lambda batch: None
@@ -69,14 +63,13 @@ class Bench:
         self.on_made_safe: Callable[[], None] = lambda: None
         self._load_objects, self._release = load_objects, release
         self._lights = Lights(devices.lights, self.control)
-        hooks = Hooks(self._before_stream, self._check_light, self._count_frames)
+        self._illumination = Illumination(config, devices, self._lights, clock)
+        hooks = Hooks(self._before_stream, self._illumination.check, self._count_frames)
         self._acquisition = Acquisition(
             devices.camera, config.camera, clock, self.control, real_time, hooks
         )
-        self._opened_ns = self._settled_ns = clock.now_ns()
-        self._meter_due_ns = -math.inf
+        self._opened_ns = clock.now_ns()
         self._frames = self._object_changes = 0
-        self._safe_power_mw: dict[Source, float] = {}
         self._made_safe_after: BaseException | None = None
         self._must_move = self._closed = False
 
@@ -94,6 +87,15 @@ class Bench:
     def real_time(self, real_time: bool) -> None:
         """Between streams, and together with the clock."""
         self._acquisition.real_time = real_time
+
+    @property
+    def settle_s(self) -> float:
+        """How long a new pattern is given."""
+        return self._illumination.settle_s
+
+    @settle_s.setter
+    def settle_s(self, settle_s: float) -> None:
+        self._illumination.settle_s = settle_s
 
     @property
     def simulated(self) -> bool:
@@ -129,7 +131,7 @@ class Bench:
         """Honour a pause, with the light blocked meanwhile, or a stop."""
         self.on_checkpoint()
         if self.control.paused:
-            with self._in_the_dark():
+            with self._illumination.blocked():
                 if self.real_time:
                     self.cover_camera()
                 self.on_checkpoint()
@@ -142,7 +144,7 @@ class Bench:
         """Cool the sensor, and prove each source and the room safe at the counting gain."""
         self.cool_down()
         for source in sources:
-            if source not in self._safe_power_mw:
+            if source not in self._illumination.safe_power_mw:
                 self._take_first_light(source)
         self.set_gain(self.config.camera.em_gain)
         self.set_shutter(True)
@@ -182,7 +184,7 @@ class Bench:
             return
         self.checkpoint()
         if changer.needs_operator:
-            with self._in_the_dark():
+            with self._illumination.blocked():
                 self.cover_camera()
                 changer.move_to(slot, CHANGE_PATIENCE_S)
         else:
@@ -193,26 +195,9 @@ class Bench:
     def illuminate(self, source: Source, power_mw: float, levels: Setting | None = None) -> None:
         """Shine one source, and no other; with `levels`, through that pattern."""
         check_power(LIGHT_NAMES[source], power_mw, self.light(source).max_power_mw)
-        if source not in self._safe_power_mw:
+        if source not in self._illumination.safe_power_mw:
             self.prepare([source])
-        if power_mw > self._safe_power_mw[source]:
-            raise BenchError(
-                f"{power_mw:g} mW from the {LIGHT_NAMES[source]} would be too bright for the "
-                f"camera at this gain; {self._safe_power_mw[source]:.3g} mW is the most."
-            )
-        # The brighter of two patterns must never meet the higher of two powers.
-        if self._lights.shining != source:
-            self.darken()
-        elif power_mw < self._lights.power_mw.get(source, math.inf):
-            self._lights.set_power(source, power_mw)
-        if isinstance(levels, FieldSetting):
-            cast(FreeLight, self.light(source)).program(levels)
-            self._settled_ns = self.clock.now_ns() + round(self.settle_s * 1e9)
-        elif levels is not None:
-            self.show(levels, keep_light=True)
-        self._wait_until_settled()
-        self._lights.set_power(source, power_mw)
-        self._lights.shine(source)
+        self._illumination.shine(source, power_mw, levels)
 
     def show(self, levels: GreyLevels, *, keep_light: bool = False) -> None:
         """Blocks the pump until `illuminate` names a power for this pattern.
@@ -220,13 +205,14 @@ class Bench:
         `keep_light` is for a pattern known to be safe at the present power. The next stream starts
         only once the pattern has settled.
         """
-        if self._lights.shining == "spdc" and not keep_light:
-            self.darken()
-        self.devices.slm.show(levels)
-        self._settled_ns = self.clock.now_ns() + round(self.settle_s * 1e9)
+        self._illumination.show(levels, keep_light)
 
     def darken(self) -> None:
         self._lights.darken()
+
+    def darken_and_check(self) -> None:
+        """After frames taken `singly`, which were used before their source was known to hold."""
+        self._lights.darken_and_check()
 
     def set_shutter(self, is_open: bool) -> None:
         with self.safe_on_failure():
@@ -253,7 +239,7 @@ class Bench:
         """
         with self.safe_on_failure():
             if settle:
-                self._wait_until_settled()
+                self._illumination.wait_until_settled()
             yield from self._acquisition.stream(region, frames, shutter_open, singly)
 
     def grab(self, region: Region, frames: int, **options: bool) -> NDArray[np.uint16]:
@@ -298,8 +284,7 @@ class Bench:
     # Private
 
     def _steps_to_safety(self) -> list[Callable[[], None]]:
-        self._safe_power_mw.clear()  # someone may now change the filters
-        self._meter_due_ns = -math.inf
+        self._illumination.distrust()
         return self._lights.steps_to_turn_off() + self._acquisition.steps_to_protect()
 
     def _take_first_light(self, source: Source) -> None:
@@ -314,43 +299,23 @@ class Bench:
             self.place(EMPTY_SLOT)
             if is_patterned:
                 self.show(np.zeros_like(levels))
-            self._wait_until_settled()
-            self._lights.set_power(source, power_mw)
-            self._lights.shine(source)
+            self._illumination.shine(source, power_mw, None)
             excess_counts = self._acquisition.prove_light(
                 f"The light with the {LIGHT_NAMES[source]} at {power_mw:g} mW", table.em_gain
             )
             self.darken()
-        self._safe_power_mw[source] = power_mw * table.bright_counts / max(excess_counts, 1.0)
+        most_mw = power_mw * table.bright_counts / max(excess_counts, 1.0)
+        self._illumination.safe_power_mw[source] = most_mw
         if is_patterned:
             self.show(levels)
         if slot is not None:
             self.place(slot)
 
-    @contextmanager
-    def _in_the_dark(self) -> Iterator[None]:
-        shining = self._lights.shining
-        self.darken()
-        yield
-        if shining:
-            self._lights.shine(shining)
-
     def _before_stream(self) -> None:
         self.checkpoint()
         self._lights.withdraw_unwanted()
-
-    def _check_light(self) -> None:
-        self._lights.check_still_shining()
-        table, pump_mw = self.config.power_meter, self._lights.power_mw.get("spdc", 0.0)
-        if table and self._lights.shining == "spdc" and self.clock.now_ns() >= self._meter_due_ns:
-            meter = cast(PowerMeter, self.devices.others["power_meter"])
-            check_pump_power(meter, table.pump_share, pump_mw, self.light("spdc").max_power_mw)
-            self._meter_due_ns = self.clock.now_ns() + METER_EVERY_S * 1e9
 
     def _count_frames(self, batch: FrameBatch) -> None:
         self._frames += len(batch.counts) + batch.lost_before
         self.lost_frames += batch.lost_before
         self.on_frames(batch)
-
-    def _wait_until_settled(self) -> None:
-        self.clock.sleep((self._settled_ns - self.clock.now_ns()) / 1e9)

@@ -82,4 +82,14 @@ class Lights:
         if not (obstacle or status.shining) and self.power_mw.get(source):
             obstacle = "it was switched off or blocked from outside this program; check it"
         if obstacle and self.shining == source:  # not if an emergency stop blocked it meanwhile
-            raise DeviceError(f"The {LIGHT_NAMES[source]} has stopped: {obstacle}.")
+            raise _stopped(source, obstacle)
+
+    def darken_and_check(self) -> None:
+        source = self.shining
+        self.darken()
+        if source and (obstacle := obstacle_to_emission(self._sources[source].status())):
+            raise _stopped(source, obstacle)
+
+
+def _stopped(source: Source, obstacle: str) -> DeviceError:
+    return DeviceError(f"The {LIGHT_NAMES[source]} has stopped: {obstacle}.")
