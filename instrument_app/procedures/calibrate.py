@@ -8,6 +8,7 @@ from instrument_app.bench.config import BenchConfig
 from instrument_app.bench.cost import Cost
 from instrument_app.errors import BenchError
 from instrument_app.learning.tasks import Task
+from instrument_app.procedures.bench_check import check_bench
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.steps import (
     Calibrator,
@@ -74,10 +75,12 @@ def calibrated_as_in(context: Context, run: Run, steps: Iterable[str]) -> Calibr
     if age_hours > bench.config.calibration.max_age_hours:
         context.monitor.note(
             f"The run's calibrations are {age_hours:.0f} hours old. Its training depends on them, "
-            "so they are kept, and only the light level is measured again."
+            "so they are kept, and the bench is checked against them."
         )
     bench.prepare(sources_of(steps))
-    return CalibratedBench(bench, calibrations)
+    calibrated = CalibratedBench(bench, calibrations)
+    check_bench(calibrated, context.monitor)
+    return calibrated
 
 
 def preparation_cost(run: Run) -> Cost:
@@ -95,4 +98,7 @@ def _ensure(context: Context, steps: list[str], anew: list[str]) -> CalibratedBe
     def keep(calibration: Calibration) -> None:
         calibration.save(run.calibrations_folder / f"{calibration.step}.h5")
 
-    return calibrator.ensure(steps, context.monitor, anew=anew, on_result=keep)
+    calibrated = calibrator.ensure(steps, context.monitor, anew=anew, on_result=keep)
+    if run.record.get("interruptions"):
+        check_bench(calibrated, context.monitor)
+    return calibrated

@@ -37,6 +37,7 @@ def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]
     source, task = Run(parameters.run), context.needed_task()
     name, condition = condition_to_classify(parameters)
     slot = _slot_to_classify(context, parameters)
+    context.run.update(slot=slot)  # an interruption may leave the changer at another
     calibrated = calibrated_as_in(context, source, steps_to_shine(condition))
     trained = load_trained(source, name, calibrated, parameters.device)
     belief = Belief(trained.classifier, task.classes, _doubt(trained, parameters.accuracy))
@@ -55,7 +56,7 @@ def classify(context: Context, parameters: ClassifyParameters) -> dict[str, Any]
             for clicks in shots:
                 belief.add(clicks[0])
                 if belief.is_sure:
-                    context.bench.darken()
+                    context.bench.darken_and_check()
                 context.monitor.publish("belief", **belief.state())
                 if belief.is_sure:
                     break
@@ -88,7 +89,7 @@ def _doubt(trained: Trained, accuracy: float | None) -> float | None:
 def _slot_to_classify(context: Context, parameters: ClassifyParameters) -> str:
     bench, changer = context.bench, context.bench.devices.changer
     assert changer is not None
-    slot = parameters.slot or changer.slot()
+    slot = parameters.slot or context.run.record.get("slot") or changer.slot()
     if changer.needs_operator:  # a person can put in anything, and put it back after the reference
         slot = slot or UNNAMED_SLOT
         bench.mount({slot: None})

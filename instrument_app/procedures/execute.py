@@ -1,7 +1,7 @@
 """Runs a job on a bench: the folder, the procedure, the report, and a safe bench at the end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -13,12 +13,13 @@ from instrument_app.procedures.calibrate import calibrate
 from instrument_app.procedures.classify import classify
 from instrument_app.procedures.context import Context
 from instrument_app.procedures.count import count
+from instrument_app.procedures.disk_space import lasting_bytes
 from instrument_app.procedures.evaluate import evaluate
 from instrument_app.procedures.jobs import Job
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.train import run, train
 from instrument_app.report.run_page import write_report
-from instrument_app.storage.run import Run
+from instrument_app.storage.run import Run, check_disk
 
 PROCEDURES: dict[str, Callable[[Context, Any], dict[str, Any]]] = {
     "calibrate": calibrate,
@@ -44,6 +45,8 @@ def execute(
     """
     if job.resumes and (result := job.resumes.result):
         return result | _paths(job.resumes)
+    if job.resumes:
+        check_disk(job.resumes.folder, max(job.estimate.disk_bytes - lasting_bytes(job.resumes), 0))
     is_attended = bench.attended if bench else ask_operator is not None
     if not is_attended and (devices := job.prompting_devices()):
         raise InputError(
@@ -60,12 +63,12 @@ def execute(
             bench.mount({item.slot: item.image for item in job.task.objects})
         record = _reopen(job.resumes, job, bench) if job.resumes else _create_run(job, bench)
         monitor.publish("run", run=record)
-        with _saying_how_to_resume(record), record.writing():
+        with _saying_how_to_resume(record), record.writing(resumed=bool(job.resumes)):
             if job.resumes and not record.record.get("calibrated"):  # no frame depends on it yet
                 record.update(config=job.config.model_dump(mode="json"))
             result = _perform(job, Context(bench, record, monitor, job.task))
             write_report(record, result)
-            record.update(result=result)
+            record.finish(result)
     return record.result or result
 
 
@@ -87,7 +90,8 @@ def _perform(job: Job, context: Context) -> dict[str, Any]:
         with bench.safe_on_failure():
             findings = PROCEDURES[job.command](context, job.parameters)
     except BenchError:
-        write_report(record, None)  # the plots of a failed calibration show what is wrong
+        with suppress(OSError):
+            write_report(record, None)  # the plots of a failed calibration show what is wrong
         raise
     if failures := bench.make_safe():
         raise BenchError(f"{NOT_SAFE} {failures[0]}")

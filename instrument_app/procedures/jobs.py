@@ -1,6 +1,5 @@
 """A job is a procedure with all its inputs checked, before any device is touched."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from instrument_app.errors import InputError
 from instrument_app.learning.tasks import Task, load_task
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.calibration.steps import STEPS, sources_of, with_prerequisites
+from instrument_app.procedures.disk_space import run_bytes
 from instrument_app.procedures.trained import trained_conditions
 from instrument_app.procedures.workload import BenchParameters, workload_of
 from instrument_app.storage.run import Run, check_disk, check_out_folder
@@ -143,16 +143,15 @@ def checked_job(
             f"The task has no slot {slot!r}. It has {', '.join(slots[:6])} and others."
         )
 
-    steps, frames, idle_s, keep_raw = workload_of(parameters, config, task)
+    steps, frames, idle_s, _ = workload = workload_of(parameters, config, task)
     for source in sources_of(steps):
         config.require_source(source)
     if "objects" in steps and (task is None or config.changer is None):
         raise InputError("Calibrating objects needs --objects, and a [changer] in bench.toml.")
-    pixels = config.optics.region_pixels**2
     estimate = Estimate(
         frames,
         frames / config.camera.frame_rate_hz + idle_s,
-        frames * (math.ceil(pixels / 8) + 2 * pixels * keep_raw),
+        run_bytes(parameters, config, task, workload),
         sum(STEPS[step].frames(task) for step in with_prerequisites(steps)),
     )
     return Job(parameters, config, task, steps, estimate, resumes)

@@ -52,7 +52,7 @@ def fresh_stage(
     earlier: Cost,
     keep_raw: bool,
 ) -> Iterator[Stage]:
-    """A stage that starts its stream anew, and ends with the light blocked."""
+    """A stage that starts its stream anew, and ends in the dark, with the shutter closed."""
     stream.set_aside()
     with (
         FrameWriter(stream, calibrated.region, keep_raw) as writer,
@@ -60,3 +60,4 @@ def fresh_stage(
     ):
         yield Stage(calibrated, name, seed, earlier, writer)
         calibrated.bench.darken()
+        calibrated.bench.set_shutter(False)  # without frames, nothing watches for bright light

@@ -11,7 +11,7 @@ from instrument_app.storage.run import RECORD_NAME, Run
 
 # Apart from the record, which a procedure may be rewriting.
 NOTE_NAME = "note.json"
-NOT_RESUMABLE = ("record", "analyze")
+NOT_RESUMABLE = ("record", "analyze", "gain")
 
 
 @dataclass(frozen=True)

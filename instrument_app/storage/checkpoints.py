@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from instrument_app.errors import InputError
-from instrument_app.storage.files import atomically, from_json, to_json
+from instrument_app.storage.files import from_json, to_json, write_bytes
 
 Part = nn.Module | torch.optim.Optimizer
 
@@ -52,9 +52,8 @@ def save_checkpoint(
                 tensors |= {
                     f"{name}.{index}.{quantity}": value for quantity, value in state.items()
                 }
-    with atomically(path) as scratch:
-        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        save_file(plain, scratch, {"record": to_json(record)})
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_bytes(path, save(plain, {"record": to_json(record)}))
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

@@ -1,5 +1,6 @@
 """Files that are whole or absent, whenever the program dies."""
 
+import io
 import json
 import os
 import time
@@ -16,7 +17,8 @@ from numpy.typing import NDArray
 from instrument_app.errors import InputError
 
 FORMAT_VERSION = 1
-_REPLACE_ATTEMPTS = 20
+SCRATCH_SUFFIX = ".partial"
+_RENAME_ATTEMPTS = 20
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -30,26 +32,31 @@ def home() -> Path:
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes the place of `path` once it is safely on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{SCRATCH_SUFFIX}")
     try:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        _replace(scratch, path)
+        rename(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _replace(scratch: Path, path: Path) -> None:
-    # Windows refuses for as long as a reader has the old file open.
-    for _ in range(_REPLACE_ATTEMPTS):
+def rename(old: Path, new: Path) -> None:
+    """Windows refuses for as long as a reader has a file open that is affected."""
+    for _ in range(_RENAME_ATTEMPTS):
         try:
-            scratch.replace(path)
+            old.replace(new)
         except PermissionError:
             time.sleep(0.1)
         else:
             return
-    scratch.replace(path)
+    old.replace(new)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with atomically(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def to_json(record: Mapping[str, Any], indent: int | None = None) -> str:
@@ -68,8 +75,7 @@ def from_json(text: str | bytes, path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
-    with atomically(path) as scratch:
-        scratch.write_text(to_json(record, indent=1), encoding="utf-8")
+    write_bytes(path, to_json(record, indent=1).encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -78,10 +84,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def write_arrays(path: Path, record: Mapping[str, Any], arrays: Arrays) -> None:
     """An HDF5 file with one dataset an array, and the record as JSON in the attribute `record`."""
-    with atomically(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
+    # Made in memory, since HDF5 crashes the process when one of its own writes meets a full disk.
+    image = io.BytesIO()
+    with h5py.File(image, "w") as file:
         file.attrs["record"] = to_json(record)
         for name, array in arrays.items():
             file[name] = array
+    write_bytes(path, image.getbuffer())
 
 
 def read_arrays(path: Path, names: tuple[str, ...] | None = None) -> tuple[dict[str, Any], Arrays]:

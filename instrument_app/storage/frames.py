@@ -2,20 +2,23 @@
 
 import itertools
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from drivers.camera import FrameBatch, Region
 from instrument_app.errors import InputError
-from instrument_app.storage.files import Arrays, read_arrays, write_arrays
+from instrument_app.storage.files import Arrays, read_arrays, rename, write_arrays
 
-SEGMENT_S = 1.5
+# With the half second that frames wait for the bench's check, a kill costs less than 2 s of them.
+SEGMENT_S = 1.0
 SEGMENT_BYTES = 32 * 2**20
 # One row for each run of consecutive frames. A gap ends a block, and the next one counts it.
 BLOCK = np.dtype(
@@ -47,7 +50,8 @@ class FrameStream:
         self.folder = folder
 
     def segments(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]*.h5"))
+        """Copies that a file manager or a syncing service left beside them are passed over."""
+        return sorted(self.folder.glob("[0-9]" * 8 + ".h5"))
 
     @property
     def region(self) -> Region:
@@ -91,21 +95,40 @@ class FrameStream:
         if self.folder.exists():
             names = (f"{self.folder.name}-interrupted-{n}" for n in itertools.count(1))
             paths = (self.folder.with_name(name) for name in names)
-            self.folder.rename(next(path for path in paths if not path.exists()))
+            rename(self.folder, next(path for path in paths if not path.exists()))
 
     def _read(self, *names: str) -> Iterator[tuple[dict[str, Any], Arrays]]:
         return (read_arrays(path, names) for path in self.segments())
 
 
+class _Piece(NamedTuple):
+    block: tuple[int, int, int, str, float, float]  # as BLOCK, with the slot's name
+    clicks: NDArray[np.uint8]
+    counts: NDArray[np.uint16] | None
+    state: Mapping[str, Any]
+
+
+@dataclass
+class _Segment:
+    number: int
+    pieces: list[_Piece] = field(default_factory=list)
+    size_bytes: int = 0
+    due_s: float = math.inf
+    timer: threading.Timer | None = None
+
+
 class FrameWriter:
-    """Appends to a stream. What it holds is written at least every SEGMENT_S, and on leaving."""
+    """Appends to a stream. No frame stays unwritten for longer than SEGMENT_S.
+
+    A piece is added, and a segment is closed, in one step each, so Ctrl-C cannot tear either.
+    """
 
     def __init__(self, stream: FrameStream, region: Region, keep_raw: bool) -> None:
-        # Asked, as each segment is written, for what a resumed run needs to go on from there.
+        # Asked with each batch for what a resumed run needs to go on from there.
         self.state: Callable[[], Mapping[str, Any]] = dict
         self._folder, self._region, self._keep_raw = stream.folder, region, keep_raw
-        self._next_segment = len(stream.segments())
-        self._begin_segment()
+        self._segment = _Segment(max((int(path.stem) + 1 for path in stream.segments()), default=0))
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -122,33 +145,51 @@ class FrameWriter:
         bench_time_s: float,
     ) -> None:
         """`bench_time_s` is that of the batch's last frame."""
-        slot_index = self._slots.setdefault(slot, len(self._slots))
-        shots, first, lost = len(batch.counts), batch.first_number, batch.lost_before
-        if self._blocks and first and not lost:  # the same stream goes on
-            earlier, first, lost, *_ = self._blocks.pop()
-            shots += earlier
-        self._blocks.append((shots, first, lost, slot_index, power_mw, bench_time_s))
-        self._clicks.append(packed_clicks)
-        if self._keep_raw:
-            self._counts.append(batch.counts)
-        self._bytes += packed_clicks.nbytes + self._keep_raw * batch.counts.nbytes
-        if self._bytes >= SEGMENT_BYTES or time.monotonic() - self._began_s >= SEGMENT_S:
-            self.flush()
+        shots, counts = len(batch.counts), batch.counts if self._keep_raw else None
+        block = (shots, batch.first_number, batch.lost_before, slot, power_mw, bench_time_s)
+        with self._lock:
+            segment = self._segment
+            segment.pieces.append(_Piece(block, packed_clicks, counts, self.state()))
+            segment.size_bytes += packed_clicks.nbytes + self._keep_raw * batch.counts.nbytes
+            if segment.size_bytes >= SEGMENT_BYTES or time.monotonic() >= segment.due_s:
+                self.flush()
+            elif segment.timer is None:
+                # The program may now pause, compute, or wait for a device.
+                segment.due_s = time.monotonic() + SEGMENT_S
+                segment.timer = threading.Timer(SEGMENT_S, self._flush_unasked, [segment])
+                segment.timer.start()
 
     def flush(self) -> None:
-        if not self._blocks:
-            return
-        arrays = {"blocks": np.array(self._blocks, BLOCK), "clicks": np.concatenate(self._clicks)}
-        if self._keep_raw:
-            arrays["counts"] = np.concatenate(self._counts)
-        record = {"region": asdict(self._region), "slots": list(self._slots), "state": self.state()}
-        write_arrays(self._folder / f"{self._next_segment:08d}.h5", record, arrays)
-        self._next_segment += 1
-        self._begin_segment()
+        with self._lock:
+            segment = self._segment
+            if segment.timer:
+                segment.timer.cancel()
+            if segment.pieces:
+                self._write(segment)
+                self._segment = _Segment(segment.number + 1)
 
-    def _begin_segment(self) -> None:
-        self._blocks: list[tuple[int, int, int, int, float, float]] = []
-        self._slots: dict[str, int] = {}
-        self._clicks: list[NDArray[np.uint8]] = []
-        self._counts: list[NDArray[np.uint16]] = []
-        self._bytes, self._began_s = 0, time.monotonic()
+    def _flush_unasked(self, segment: _Segment) -> None:
+        # After a failure the segment is overdue, so the next `add` tries again and raises.
+        with self._lock, suppress(OSError):
+            if segment is self._segment:
+                self.flush()
+
+    def _write(self, segment: _Segment) -> None:
+        pieces = segment.pieces
+        slots: dict[str, int] = {}
+        blocks: list[tuple[int, int, int, int, float, float]] = []
+        for shots, first, lost, slot, power_mw, time_s in (piece.block for piece in pieces):
+            if blocks and first and not lost:  # the same stream goes on
+                earlier, first, lost, *_ = blocks.pop()
+                shots += earlier
+            blocks.append(
+                (shots, first, lost, slots.setdefault(slot, len(slots)), power_mw, time_s)
+            )
+        arrays = {
+            "blocks": np.array(blocks, BLOCK),
+            "clicks": np.concatenate([piece.clicks for piece in pieces]),
+        }
+        if counts := [piece.counts for piece in pieces if piece.counts is not None]:
+            arrays["counts"] = np.concatenate(counts)
+        record = {"region": asdict(self._region), "slots": list(slots), "state": pieces[-1].state}
+        write_arrays(self._folder / f"{segment.number:08d}.h5", record, arrays)

@@ -4,7 +4,7 @@ import itertools
 import platform
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from instrument_app.errors import InputError, Stopped
 from instrument_app.learning.tasks import Task
-from instrument_app.storage.files import Arrays, read_arrays, read_json, write_json
+from instrument_app.storage.files import SCRATCH_SUFFIX, Arrays, read_arrays, read_json, write_json
 from instrument_app.storage.frames import FrameStream
 from instrument_app.storage.tasks import load_stored_task, save_task
 
@@ -50,7 +50,7 @@ def check_disk(folder: Path | None, needed_bytes: int) -> None:
     if free < needed_bytes + SPARE_DISK_BYTES:
         raise InputError(
             f"This run needs {(needed_bytes + SPARE_DISK_BYTES) / 1e9:,.2f} GB, and the disk of "
-            f"{folder} has {free / 1e9:,.2f} GB free. Make room, or give another --out."
+            f"{folder} has {free / 1e9:,.2f} GB free. Make room, or use another disk."
         )
 
 
@@ -68,12 +68,12 @@ class Run:
     ) -> Self:
         """In `out`, or by default in a new folder under ./runs."""
         check_out_folder(out)
-        folder = out or _new_folder(command)
+        folder = out or new_folder(command)
         folder.mkdir(parents=True, exist_ok=True)
         versions = {"python": platform.python_version()}
         versions |= {name: version(name) for name in RECORDED_PACKAGES}
         record = {"command": command, "status": "running", "started": now(), "versions": versions}
-        with _lock(folder):
+        with folder_lock(folder):
             check_out_folder(folder)
             if (folder / RECORD_NAME).exists():  # of a refused run, whose copies these are
                 shutil.rmtree(folder / "calibrations", ignore_errors=True)
@@ -129,9 +129,11 @@ class Run:
         return sorted({path.parent.relative_to(root).as_posix() for path in root.rglob("*.h5")})
 
     @contextmanager
-    def writing(self) -> Iterator[Self]:
+    def writing(self, resumed: bool = False) -> Iterator[Self]:
         """Own the folder, and record how the work in it ends."""
-        with _lock(self.folder):
+        with folder_lock(self.folder):
+            if resumed:
+                self._record_interruption()
             self.update(status="running", error=None)
             try:
                 yield self
@@ -140,13 +142,31 @@ class Run:
                 # A run that was refused before its first frame holds nothing, and may be replaced.
                 refused = isinstance(error, InputError) and not (self.folder / "frames").exists()
                 status = "stopped" if stopped else "refused" if refused else "failed"
-                self.update(status=status, error=str(error))
+                with suppress(OSError):  # a full disk must not hide what ended the run
+                    self.update(status=status, error=str(error))
                 raise
-            self.update(status="finished", finished=now())
+            if self.record["status"] == "running":
+                self.finish(self.result)
+
+    def finish(self, result: Mapping[str, Any] | None) -> None:
+        """In one write, so that no kill leaves a result in a run that seems unfinished."""
+        self.update(status="finished", finished=now(), result=result)
+
+    def _record_interruption(self) -> None:
+        for scratch in self.folder.rglob(f".*{SCRATCH_SUFFIX}"):
+            scratch.unlink()
+        record = self.record
+        interruption = {
+            "status": "killed" if record["status"] == "running" else record["status"],
+            "error": record.get("error"),
+            "counted_shots": self.frames().blocks()["shots"].sum(),
+            "resumed": now(),
+        }
+        self.update(interruptions=[*record.get("interruptions", []), interruption])
 
 
 @contextmanager
-def _lock(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path) -> Iterator[None]:
     try:
         lock = FileLock(folder / ".lock", timeout=0).acquire()
     except Timeout as error:
@@ -155,7 +175,7 @@ def _lock(folder: Path) -> Iterator[None]:
         yield
 
 
-def _new_folder(command: str) -> Path:
+def new_folder(command: str) -> Path:
     stem = f"{datetime.now():%Y-%m-%d_%H%M%S}_{command}"
     for attempt in itertools.count(1):
         folder = DEFAULT_PARENT / (stem if attempt == 1 else f"{stem}-{attempt}")

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from instrument_app.errors import InputError
 from instrument_app.learning.tasks import Task
 from instrument_app.storage.files import read_json, write_json
-from instrument_app.storage.run import RECORD_NAME, _lock, _new_folder, check_out_folder
+from instrument_app.storage.run import RECORD_NAME, check_out_folder, folder_lock, new_folder
 from instrument_app.storage.tasks import save_task
 from instrument_app.sweep.checking import joined
 from instrument_app.sweep.point import Point
@@ -49,12 +49,12 @@ class SweepFolder:
     @classmethod
     def at(cls, out: Path | None) -> Self:
         """By default a new one under ./runs."""
-        return cls(out or _new_folder("sweep"))
+        return cls(out or new_folder("sweep"))
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        with _lock(self.path):
+        with folder_lock(self.path):
             yield
 
     def points(self) -> list[Point]:

@@ -92,7 +92,7 @@ class Recording:
             with run.writing():
                 result = self._write(run)
                 write_report(run, result)
-                run.update(result=result)
+                run.finish(result)
         except Exception as error:
             self.is_open = False
             self._tell("failure", error=error)

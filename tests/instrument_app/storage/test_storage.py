@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -8,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from drivers.camera import FrameBatch, Region
+from drivers.clock import RealClock
+from drivers.waiting import wait_until
 from instrument_app.errors import InputError
 from instrument_app.storage import frames
 from instrument_app.storage.checkpoints import load_checkpoint, save_checkpoint
-from instrument_app.storage.files import atomically, read_json, write_json
+from instrument_app.storage.files import atomically, read_json, write_arrays, write_json
 from instrument_app.storage.frames import FrameStream, FrameWriter, pack_clicks
 from instrument_app.storage.run import Run
 
@@ -48,11 +53,11 @@ def test_frames_and_gaps_come_back_as_written(tmp_path_factory, batches):
     assert blocks["lost_before"].sum() == sum(lost for _, lost, _ in batches)
 
 
-def test_a_stream_is_readable_while_it_is_written_and_by_h5py_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(frames, "SEGMENT_S", 0)
+def test_a_stream_is_readable_by_h5py_alone(tmp_path):
     stream = FrameStream(tmp_path)
     with FrameWriter(stream, REGION, keep_raw=False) as writer:
         counts = add(writer, 4, 0, slot="=Äpfel/1")
+        writer.flush()
         with h5py.File(tmp_path / "00000000.h5") as file:
             record = json.loads(file.attrs["record"])
             clicks = np.unpackbits(file["clicks"], axis=1, count=35).reshape(-1, 5, 7)
@@ -137,3 +142,75 @@ def test_a_restored_optimiser_takes_the_same_steps(tmp_path):
     step(second)
     assert checkpoint.record == {"done": 1}
     assert torch.equal(first["layer"].weight, second["layer"].weight)
+
+
+def test_frames_are_written_while_the_program_is_busy_elsewhere(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "SEGMENT_S", 0.01)
+    stream = FrameStream(tmp_path)
+    with FrameWriter(stream, REGION, keep_raw=False) as writer:
+        writer.state = lambda: {"shots": 4}
+        add(writer, 4, 0)
+        writer.state = lambda: {"shots": "none yet"}
+        assert wait_until(stream.segments, RealClock(), 60, 0.01)
+    assert (stream.blocks()["shots"].tolist(), stream.last_state()) == ([4], {"shots": 4})
+
+
+def test_a_stray_copy_of_a_segment_is_not_counted(tmp_path):
+    stream = FrameStream(tmp_path)
+    with FrameWriter(stream, REGION, keep_raw=False) as writer:
+        add(writer, 4, 0)
+    shutil.copy(tmp_path / "00000000.h5", tmp_path / "00000000 - Copy.h5")
+    assert stream.blocks()["shots"].sum() == 4
+
+
+def test_a_full_disk_is_an_ordinary_error(tmp_path):
+    resource = pytest.importorskip("resource")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3000, before[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_arrays(tmp_path / "a.h5", {}, {"small": np.ones(5), "large": np.ones(10_000)})
+        with pytest.raises(OSError, match="too large"):
+            save_checkpoint(tmp_path / "c.safetensors", {}, {"weights": torch.ones(10_000)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.iterdir())
+
+
+# Every frame holds its own number. The run is written until the program's input ends.
+WRITING_PROGRAM = """
+import sys, threading
+from pathlib import Path
+import numpy as np
+from drivers.camera import FrameBatch, Region
+from instrument_app.storage.frames import FrameWriter, pack_clicks
+from instrument_app.storage.run import Run
+
+reading = threading.Thread(target=sys.stdin.read)
+reading.start()
+with Run.create(Path(sys.argv[1]), "count", {}).writing() as run:
+    print(flush=True)
+    writer, number = FrameWriter(run.frames(), Region(0, 0, 5, 7), keep_raw=True), 0
+    while reading.is_alive() and number < 2**16:
+        counts = np.full((1, 5, 7), number, np.uint16)
+        writer.add(FrameBatch(counts, number, 0), pack_clicks(counts > 0), "empty", 1.0, 0.0)
+        writer.flush()
+        run.update(shots=(number := number + 1))
+        reading.join(0.02)
+"""
+
+
+def test_a_run_is_read_while_another_process_writes_it(tmp_path):
+    command = [sys.executable, "-c", WRITING_PROGRAM, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        run, lengths = Run(tmp_path), set()
+        while len(lengths) < 6:
+            record = run.record
+            numbers = [counts[0, 0, 0] for counts in run.frames().counts()]
+            assert record["status"] == "running"
+            assert numbers == list(range(len(numbers)))
+            assert len(numbers) >= record.get("shots", 0)
+            assert program.poll() is None
+            lengths.add(len(numbers))
+    assert (program.returncode, run.record["status"]) == (0, "finished")
