@@ -22,9 +22,13 @@ class LoopbackInstrument:
         self.port = 0
         self.plug_in()
 
-    def plug_in(self):
+    def move_to(self, listener):
+        self.unplug()
+        self.plug_in(listener)
+
+    def plug_in(self, listener=None):
         """After `unplug` it returns at the same port."""
-        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._listener = listener or socket.create_server(("127.0.0.1", self.port))
         self.port = self._listener.getsockname()[1]
         self._wake, self._woken = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, daemon=True)

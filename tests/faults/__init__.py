@@ -1,0 +1,1 @@
+"""Seeded trials that break a job at a random moment, judge what is left, and resume it."""

@@ -1,0 +1,168 @@
+"""One attempt at a job, in a process of its own. It tells what it sees through a pipe."""
+
+import logging
+import os
+import sys
+import threading
+import time
+import traceback
+import zlib
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from instrument_app import api, procedures
+from instrument_app.procedures import execute
+from instrument_app.procedures.visits import Stage
+from tests.faults.benches import command_of, set_up
+from tests.faults.faults import BATCH, CHECKPOINT, FAULTS, WRITE
+from tests.support.benches import Recorder
+
+PROCEDURES_FOLDER = str(Path(procedures.__file__).parent)
+
+
+@dataclass(frozen=True)
+class Orders:
+    bench: str
+    job: str
+    task: dict
+    trained: Path | None
+    folder: Path  # holds `run`, and the `home` with the stored calibrations
+    seed: int = 0
+    fault: str | None = None
+    # A site is a kind of event with the lines of the procedures that led to it.
+    moment: tuple | None = None  # a site, and which of its events
+    spared_sites: frozenset = frozenset()
+
+    @property
+    def out(self):
+        return self.folder / "run"
+
+
+class Attempt:
+    def __init__(self, orders, pipe, laser_port):
+        self._orders, self._pipe, self._laser_port = orders, pipe, laser_port
+        self._fault, self._telling = FAULTS.get(orders.fault), threading.Lock()
+        self._sites, self._stream = Counter(), None
+        self.rng = np.random.default_rng(orders.seed)
+        self.patch, self.repairs = pytest.MonkeyPatch(), ExitStack()
+        self.file_being_written = self.killer = None
+
+    def tell(self, topic, **data):
+        with self._telling:
+            self._pipe.send({"topic": topic, "time_s": time.time(), **data})
+
+    def run(self):
+        orders = self._orders
+        os.environ["PHOTONCAT_HOME"] = str(orders.folder / "home")
+        logging.disable()
+        self.patch.setattr(execute, "write_report", lambda run, result: None)
+        is_killed = bool(self._fault and self._fault.kills)
+        with set_up(
+            orders.bench, orders.task, orders.folder, self._laser_port, self.patch, is_killed
+        ) as self._setup:
+            self.bench, self.rig = self._setup.bench, self._setup.rig
+            self._listen()
+            ending = self._perform()
+            if self.killer:
+                self.killer.join()
+            self.tell("end", is_safe=self._setup.is_safe, sites=self._sites, **ending)
+        self.tell("closed")
+
+    def _perform(self):
+        orders = self._orders
+        command, arguments, options = command_of(
+            orders.job, orders.bench, orders.task, orders.trained
+        )
+        options = options | {"out": orders.out}
+        if (orders.out / "run.json").exists():
+            command, arguments, options = "resume", (orders.out,), {}
+        try:
+            with self.repairs:
+                monitor = Recorder(self._on_topic)
+                perform = getattr(api, command)
+                return {"result": perform(*arguments, bench=self.bench, monitor=monitor, **options)}
+        except (Exception, KeyboardInterrupt) as error:
+            is_expected = bool(self._fault) and isinstance(error, self._fault.raises)
+            return {"error": traceback.format_exc(), "is_expected": is_expected}
+
+    def _listen(self):
+        fsync, batches, wait = os.fsync, Stage.batches, self.bench.control.wait
+
+        def on_fsync(descriptor):
+            if threading.current_thread() is threading.main_thread():
+                self.file_being_written = descriptor
+                self._pass(WRITE)
+            fsync(descriptor)
+
+        def saved_batches(stage, *arguments, **options):
+            self._stream = stage._writer._folder.relative_to(self._orders.out / "frames")
+            try:
+                yield from batches(stage, *arguments, **options)
+            finally:
+                self._stream = None
+
+        def end_pause():
+            if self.bench.control.paused:
+                self.tell("paused", pump_shines=self._setup.pump_shines)
+                self.bench.control.go_on()
+            wait()
+
+        self.patch.setattr(os, "fsync", on_fsync)
+        self.patch.setattr(Stage, "batches", saved_batches)
+        self.bench.control.wait, self.bench.on_frames = end_pause, self._on_frames
+        self.bench.on_checkpoint = lambda: self.bench.control.paused or self._pass(CHECKPOINT)
+
+    def _on_frames(self, batch):
+        self._pass(BATCH)
+        # The frames that raise the gain in steps are of the whole sensor, and are not data.
+        if self._stream and batch.counts.shape[1:] != self.bench.whole_sensor.shape:
+            self.tell(
+                "batch",
+                stream=self._stream.as_posix(),
+                numbers=range(batch.first_number, batch.first_number + len(batch.counts)),
+                lost=batch.lost_before,
+                checksum=zlib.crc32(batch.counts.tobytes()),
+            )
+
+    def _on_topic(self, topic, data):
+        if topic == "run":
+            self.tell("saved", file="run.json")
+        elif topic == "calibration":
+            self.tell("saved", file=f"calibrations/{data['calibration'].step}.h5")
+        elif topic == "accuracy":
+            self.tell("saved", file=f"metrics/{data['condition']}-test.h5")
+        elif topic == "phase":
+            self.tell("phase")
+
+    def _pass(self, event):
+        site = event, *_lines_of_procedures()
+        self._sites[site] += 1
+        if self._fault and event in self._fault.events and self._is_due(site):
+            self.tell("struck", site=site)
+            self._fault.strike(self)
+
+    def _is_due(self, site):
+        if not self._fault.everywhere:
+            return (site, self._sites[site]) == self._orders.moment
+        # In real time a pause ends with new checkpoints, at which the gain rises again.
+        is_new = self._sites[site] == 1 or not self.bench.real_time
+        return is_new and site not in self._orders.spared_sites
+
+
+def _lines_of_procedures():
+    frames = traceback.walk_stack(sys._getframe())
+    paths = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return [
+        f"{path.removeprefix(PROCEDURES_FOLDER)}:{line}"
+        for path, line in paths
+        if path.startswith(PROCEDURES_FOLDER)
+    ]
+
+
+def make_attempt(orders, pipe, laser_port):
+    Attempt(orders, pipe, laser_port).run()

@@ -1,0 +1,189 @@
+"""What can go wrong. A fault strikes inside the trial's own process, and lasts until its end."""
+
+import errno
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+from drivers.errors import DeviceError, DeviceTimeout
+from instrument_app.bench.acquisition import CHECK_EVERY_S
+from instrument_app.errors import Stopped
+from sim_drivers.twins.camera import TwinCamera
+from tests.faults.benches import BENCHES, BUFFER_FRAMES, DRIVERS, PACED_TWINS
+from tests.support.bench_state import break_light
+
+BATCH, CHECKPOINT, WRITE = EVENTS = ("batch", "checkpoint", "write")
+UNSAVED_S = 2.0 - CHECK_EVERY_S  # how long checked frames may stay off the disk
+IN_REAL_TIME = (PACED_TWINS, DRIVERS)
+
+
+@dataclass(frozen=True)
+class Fault:
+    strike: Callable  # takes the Attempt
+    raises: tuple[type, ...] = ()
+    events: tuple[str, ...] = EVENTS
+    benches: tuple[str, ...] = BENCHES
+    kills: bool = False
+    cuts_writing_short: bool = False
+    changes_frames: bool = False
+    everywhere: bool = False
+
+
+def die(attempt):
+    attempt.tell("death")
+    psutil.Process().kill()
+    threading.Event().wait()
+
+
+def kill_soon(attempt):
+    attempt.killer = threading.Timer(attempt.rng.uniform(0, 0.03), die, [attempt])
+    attempt.killer.start()
+
+
+def kill_mid_write(attempt):
+    descriptor = attempt.file_being_written
+    os.ftruncate(descriptor, int(attempt.rng.uniform() * os.fstat(descriptor).st_size))
+    die(attempt)
+
+
+def kill_while_waiting(attempt):
+    """As in a pause, a long computation, or the wait for a frozen device."""
+    time.sleep(UNSAVED_S + 0.1)
+    die(attempt)
+
+
+def fill_disk(attempt):
+    """The system refuses to let this process's files grow, whichever library writes them."""
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    attempt.repairs.callback(resource.setrlimit, resource.RLIMIT_FSIZE, before)
+    room_bytes = int(attempt.rng.choice([0, 100, 4000, 7000, 20_000]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, before[1]))
+
+
+def fill_network_disk(attempt):
+    """It takes every write, and refuses when the file is to be made lasting."""
+    refusal = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    attempt.patch.setattr(os, "fsync", failing_with(refusal))
+
+
+def overrun(attempt):
+    """The computer is busy for a second before each of the next hundred reads."""
+    bench, delays_s = attempt.bench, [1.0] * 100
+    camera, read = bench.devices.camera, bench.devices.camera.read
+    if not attempt.rig:
+        attempt.patch.setattr(TwinCamera, "_capacity", BUFFER_FRAMES)
+
+    def late_read(*arguments):
+        bench.clock.sleep(delays_s.pop() if delays_s else 0)
+        return read(*arguments)
+
+    camera.read = late_read
+
+
+def freeze_camera(attempt):
+    if attempt.rig:
+        attempt.rig.camera.stalled = True
+    else:
+        attempt.bench.devices.camera.read = failing_with(DeviceTimeout("The camera is silent."))
+
+
+def send_zeros(attempt):
+    if attempt.rig:
+        attempt.rig.camera.sends_zeros = True
+    else:
+        sensor = attempt.bench.simulation.sensor
+        read_out = sensor.read_out
+        sensor.read_out = lambda *arguments: 0 * read_out(*arguments)
+
+
+def fault_laser(attempt):
+    attempt.tell("darkness")
+    if attempt.rig:
+        attempt.rig.laser.fault = 1
+        attempt.rig.laser.answer("?")  # which is when it goes dark
+    else:
+        break_light(attempt.bench.light("spdc"), fault="overheated")
+        attempt.bench.light("spdc").turn_on = failing_with(DeviceError("The laser has a fault."))
+
+
+def answer_late(attempt):
+    if attempt.rig:
+        for prefix in attempt.rng.choice(["p ", "p?", "pa?", "l?", "l0", "f?"], 3, replace=False):
+            attempt.rig.laser.delay_reply(str(prefix))
+        return
+    laser = attempt.bench.light("spdc")
+    status = laser.status
+
+    def late_status():
+        attempt.bench.clock.sleep(0.3)
+        return status()
+
+    laser.status = late_status
+
+
+def silence_laser(attempt):
+    attempt.rig.laser.silent = True
+
+
+def lose_slm(attempt):
+    if attempt.rig:
+        attempt.rig.slm.fails_writes = True
+    else:
+        attempt.bench.devices.slm.show = failing_with(DeviceError("The SLM is gone."))
+
+
+def jam_stage(attempt):
+    if attempt.rig:
+        attempt.rig.x.jammed = attempt.rig.y.jammed = True
+    else:
+        attempt.bench.devices.changer.change_s = 1e6
+
+
+def pause(attempt):
+    attempt.bench.control.pause()
+
+
+def stop(attempt):
+    attempt.bench.control.stop()
+
+
+def failing_with(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+KILL = {"kills": True, "cuts_writing_short": True}
+DISK = {"raises": (OSError,), "cuts_writing_short": True}
+DEVICE = {"raises": (DeviceError,), "events": (BATCH, CHECKPOINT)}
+EVERY_CHECKPOINT = {"events": (CHECKPOINT,), "everywhere": True}
+FAULTS = {
+    "kill": Fault(kill_soon, **KILL),
+    "kill mid-write": Fault(kill_mid_write, events=(WRITE,), **KILL),
+    "kill while waiting": Fault(kill_while_waiting, events=(BATCH, CHECKPOINT), **KILL),
+    "full disk": Fault(fill_disk, **DISK),
+    "full network disk": Fault(fill_network_disk, **DISK),
+    "camera overruns": Fault(overrun, events=(BATCH, CHECKPOINT), changes_frames=True),
+    "camera freezes": Fault(freeze_camera, **DEVICE),
+    "camera sends zeros": Fault(send_zeros, **DEVICE),
+    "laser faults": Fault(fault_laser, benches=IN_REAL_TIME, **DEVICE),
+    "laser answers late": Fault(answer_late, benches=IN_REAL_TIME),
+    "laser falls silent": Fault(silence_laser, benches=(DRIVERS,), **DEVICE),
+    "SLM is lost": Fault(lose_slm, **DEVICE),
+    "stage sticks": Fault(jam_stage, **DEVICE),
+    "pause": Fault(pause),
+    "pause at every checkpoint": Fault(pause, **EVERY_CHECKPOINT),
+    "stop": Fault(stop, (Stopped,)),
+    "stop at every checkpoint": Fault(stop, (Stopped,), **EVERY_CHECKPOINT),
+    "Ctrl-C": Fault(failing_with(KeyboardInterrupt), (KeyboardInterrupt,), cuts_writing_short=True),
+}
+if sys.platform == "win32":  # which has no limit on the size of a process's files
+    del FAULTS["full disk"]
