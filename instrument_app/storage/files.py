@@ -4,7 +4,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -82,15 +82,34 @@ def read_json(path: Path) -> dict[str, Any]:
     return from_json(path.read_bytes(), path)
 
 
-def write_arrays(path: Path, record: Mapping[str, Any], arrays: Arrays) -> None:
-    """An HDF5 file with one dataset an array, and the record as JSON in the attribute `record`."""
+def write_arrays(
+    path: Path, record: Mapping[str, Any], arrays: Arrays, counts: Sequence[NDArray[Any]] = ()
+) -> None:
+    """An HDF5 file with one dataset an array, and the record as JSON in the attribute `record`.
+
+    Batches of `counts` go straight to the disk as one dataset: a copy costs as much as the write.
+    """
     # Made in memory, since HDF5 crashes the process when one of its own writes meets a full disk.
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
         file.attrs["record"] = to_json(record)
         for name, array in arrays.items():
             file[name] = array
-    write_bytes(path, image.getbuffer())
+        offset = _reserve(file, "counts", counts) if counts else 0
+    with atomically(path) as scratch, scratch.open("wb") as output:
+        output.write(image.getbuffer())
+        output.seek(offset)
+        output.writelines(np.ascontiguousarray(batch).data for batch in counts)
+
+
+def _reserve(file: h5py.File, name: str, batches: Sequence[NDArray[Any]]) -> int:
+    """Make a dataset without writing its values. Returns where in the file they belong."""
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    layout.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    shape = (sum(map(len, batches)), *batches[0].shape[1:])
+    dataset = file.create_dataset(name, shape, batches[0].dtype, dcpl=layout)
+    return int(dataset.id.get_offset())
 
 
 def read_arrays(path: Path, names: tuple[str, ...] | None = None) -> tuple[dict[str, Any], Arrays]:

@@ -189,7 +189,6 @@ class FrameWriter:
             "blocks": np.array(blocks, BLOCK),
             "clicks": np.concatenate([piece.clicks for piece in pieces]),
         }
-        if counts := [piece.counts for piece in pieces if piece.counts is not None]:
-            arrays["counts"] = np.concatenate(counts)
+        counts = [piece.counts for piece in pieces if piece.counts is not None]
         record = {"region": asdict(self._region), "slots": list(slots), "state": pieces[-1].state}
-        write_arrays(self._folder / f"{segment.number:08d}.h5", record, arrays)
+        write_arrays(self._folder / f"{segment.number:08d}.h5", record, arrays, counts)
