@@ -33,7 +33,7 @@ def test_only_one_source_shines(open_twins):
     bench = open_twins()
     bench.illuminate("spdc", 10.0)
     bench.illuminate("coherent", 5.0)
-    assert bench.simulation.power_mw == {"pump": 0.0, "reference": 5.0}
+    assert {beam: mw for beam, mw in bench.simulation.power_mw.items() if mw} == {"reference": 5.0}
 
 
 def test_the_power_falls_before_a_new_pattern_and_rises_after_it_has_settled(open_twins):
