@@ -16,6 +16,7 @@ from instrument_app.errors import InputError
 from instrument_app.procedures import analyze as analyzing
 from instrument_app.procedures import export as exporting
 from instrument_app.procedures import gain as amplifying
+from instrument_app.procedures import report as reporting
 from instrument_app.procedures.execute import execute
 from instrument_app.procedures.gain_parameters import GainParameters
 from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
@@ -26,6 +27,7 @@ from instrument_app.procedures.parameters import (
     BenchChoice,
     ExportParameters,
 )
+from instrument_app.procedures.report_parameters import ReportParameters
 from instrument_app.progress import TerminalMonitor
 from instrument_app.storage.run import Run
 from instrument_app.sweep.folder import is_sweep
@@ -103,6 +105,12 @@ def sweep(plan: Path | str, **options: Any) -> Result:
     """Run a plan's unfinished points. Failed ones are not raised: `failed` and `failures` tell."""
     sweeper = _sweeper(options)
     return sweeper.sweep(_parse(SweepParameters, options | {"plan": plan}))
+
+
+def report(*runs: Path | str, monitor: Monitor | None = None, **options: Any) -> Result:
+    """Draw the paper's figures from saved runs and sweeps."""
+    parameters = _parse(ReportParameters, options | {"runs": runs})
+    return reporting.report(parameters, monitor or TerminalMonitor())
 
 
 def analyze(file: Path | str, *, monitor: Monitor | None = None, **options: Any) -> Result:

@@ -19,6 +19,7 @@ from instrument_app.errors import BenchError, InputError, PhotoncatError, Stoppe
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.gain_parameters import GainParameters
 from instrument_app.procedures.monitor import Monitor
+from instrument_app.procedures.report_parameters import ReportOptions, ReportParameters
 from instrument_app.sweep.options import SweepParameters, Workers
 
 if TYPE_CHECKING:
@@ -187,6 +188,22 @@ def sweep(
 ) -> None:
     """Run every point of a plan that is not finished yet, and write results.csv."""
     _end_sweep(_sweeper(bench).sweep(options), json)
+
+
+@app.command(sort_key=8.4)
+def report(
+    *runs: Annotated[Path, Parameter(help=ReportParameters.model_fields["runs"].description)],
+    options: Annotated[ReportOptions, FLAT] = ReportOptions(),
+    json: Json = False,
+) -> None:
+    """Draw the paper's figures from saved runs, as PDF, SVG and PNG with their CSV."""
+    if not runs:
+        raise InputError("Name the folder of a run or of a sweep: photoncat report FOLDER.")
+    from instrument_app.procedures.report import report
+    from instrument_app.progress import TerminalMonitor
+
+    parameters = ReportParameters(runs=runs, **options.model_dump())
+    print_result(report(parameters, TerminalMonitor()), json)
 
 
 @app.command(sort_key=9)

@@ -26,8 +26,6 @@ from instrument_app.sweep.notes import Notes
 from instrument_app.sweep.plan import BENCH, CONDITIONS, SWEPT, Plan, Settings, check_size
 from instrument_app.sweep.point import Point, point_digest
 
-# Beside its frames, a run keeps calibrations, classifiers and a report.
-RUN_OVERHEAD_BYTES = 8 * 2**20
 LONGEST_NAME = 70  # Windows allows 260 characters for the whole path
 
 
@@ -91,7 +89,6 @@ class Checker:
             self._told_about.add(digest)
             _tell_about_task(job, self.about_tasks)
         estimate = job.estimate
-        images = [item.image for item in task.objects if item.image is not None] if task else []
         options, command = parameters.model_dump(mode="json"), self._plan.command
         point = Point(
             digest=point_digest(command, options, config, digest),
@@ -108,7 +105,7 @@ class Checker:
             shots=shots,
             frames=estimate.frames,
             bench_s=estimate.bench_s,
-            disk_bytes=estimate.disk_bytes + RUN_OVERHEAD_BYTES + sum(i.nbytes for i in images),
+            disk_bytes=estimate.disk_bytes,
         )
         return point.model_copy(update={"name": self._name(point, settings)})
 

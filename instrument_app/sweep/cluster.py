@@ -1,16 +1,18 @@
 """Simulated points on a Dask cluster. Their inputs go there, and their folders come back."""
 
+import logging
 import queue
 import shutil
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from distributed import Client, Future, KilledWorker
+from distributed.comm import get_address_host_port
 
 from instrument_app.bench.dark_file import read_background
 from instrument_app.errors import BenchError, InputError
@@ -28,14 +30,25 @@ MAX_POINT_BYTES = 2e9  # a point's folder travels in memory
 CONNECT_PATIENCE_S = 10
 
 
-def connect_to(scheduler: str, points: list[Point]) -> Client:
+@contextmanager
+def connected(scheduler: str, points: list[Point]) -> Iterator[Client]:
     for point in points:
         if point.disk_bytes > MAX_POINT_BYTES:
             raise InputError(
                 f"{point.name} takes {point.disk_bytes / 1e9:.1f} GB, and a cluster sends back at "
                 f"most {MAX_POINT_BYTES / 1e9:g} GB a point. Run it without --scheduler."
             )
+    with ExitStack() as ending:
+        # Dask logs a traceback on losing its scheduler, which is told here in a sentence.
+        log = logging.getLogger("distributed.client")
+        ending.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
+        yield ending.enter_context(closing(_client(scheduler)))
+
+
+def _client(scheduler: str) -> Client:
     try:
+        get_address_host_port(scheduler)  # a client made with a bad address hangs when it ends
         return Client(scheduler, timeout=CONNECT_PATIENCE_S, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(

@@ -15,7 +15,8 @@ def run_locally(
     points: list[Point], folder: SweepFolder, processes: int | None
 ) -> Generator[tuple[Point, Outcome], None, None]:
     """Yields the points as they end."""
-    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # those that this process may use
+    # The cores that this process may use, which a batch system may keep below the machine's.
+    cores = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
     idle = [Worker() for _ in range(min(processes or cores, len(points)))]
     waiting = [(point, _bench_of(point)) for point in points]
     running: dict[Future[Message], tuple[Point, str, Worker]] = {}

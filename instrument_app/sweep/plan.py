@@ -165,7 +165,9 @@ class _Reader:
             raise InputError(f"{key} is empty. Give a path, or remove the key.")
         if key == "objects" and value.lower() in BUILT_IN:
             return value
-        return str(self._path.absolute().parent / Path(value).expanduser())
+        return str(
+            self._path.absolute().parent / Path(value.strip().replace("\\", "/")).expanduser()
+        )
 
     def _setting(self, key: str, value: Any) -> Any:
         if isinstance(value, list) and not (key.startswith(BENCH) or self._takes_a_list(key)):

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from distributed import get_worker
+from distributed import Reschedule, Status, get_worker
 
 from instrument_app.sweep.parcels import files_in, pack, unpack
 from instrument_app.sweep.worker import POLL_S, Message, Worker
@@ -37,9 +37,10 @@ def simulate_point(point: Message, release: str, *parcels: bytes) -> tuple[Messa
             answer = thread.submit(worker.ask, request)
             while not wait([answer], POLL_S).done:
                 # Dask cannot end a running task, and only marks one whose client has gone.
-                if host.state.tasks[key].state == "cancelled":
+                is_closing = host.status in (Status.closing, Status.closed)
+                if is_closing or host.state.tasks[key].state == "cancelled":
                     worker.close()
-                    return {"status": "unfinished"}, None
+                    raise Reschedule
         _idle.append(worker)
         return answer.result(), pack(files_in(folder / RUN))
 

@@ -119,12 +119,11 @@ class Sweeper:
     def _endings(
         self, points: list[Point], folder: SweepFolder, simulate: Simulator, processes: int | None
     ) -> Endings:
-        to_score, in_turn, simulated = [], [], []
-        for point in points:
-            if folder.is_measured(point):
-                to_score.append(point)
-            else:
-                (in_turn if self._takes_its_turn(point) else simulated).append(point)
+        measured = {point.digest for point in points if folder.is_measured(point)}
+        to_score = [point for point in points if point.digest in measured]
+        to_measure = [point for point in points if point.digest not in measured]
+        in_turn = [point for point in to_measure if self._takes_its_turn(point)]
+        simulated = [point for point in to_measure if not self._takes_its_turn(point)]
         yield from run_locally(to_score, folder, processes)
         if in_turn:
             yield from run_in_turn(in_turn, folder, self.monitor, self.bench, self.ask_operator)
@@ -149,9 +148,9 @@ def _simulator(where: Workers, points: list[Point], monitor: Monitor) -> Iterato
             "--scheduler needs Dask, which is not installed. In photoncat's folder, run "
             '`pip install ".[cluster]"`.'
         )
-    from instrument_app.sweep.cluster import connect_to, run_on_cluster
+    from instrument_app.sweep.cluster import connected, run_on_cluster
 
-    with closing(connect_to(where.scheduler, points)) as client:
+    with connected(where.scheduler, points) as client:
         yield partial(run_on_cluster, client=client, monitor=monitor)
 
 
