@@ -27,6 +27,7 @@ from instrument_app.storage.files import home
 from instrument_app.storage.frames import SEGMENT_BYTES, FrameStream, FrameWriter, pack_clicks
 from tests.benchmarks.speed_harness import (
     best_seconds,
+    choose_rows,
     duration,
     print_heading,
     print_row,
@@ -203,14 +204,16 @@ def saving(clock):
     content = b"".join(c.tobytes() + pack_clicks(c > threshold).tobytes() for c in batches)
 
     def write_plainly():
+        folder.mkdir()
         for start in range(0, len(content), SEGMENT_BYTES):
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.write(memoryview(content)[start : start + SEGMENT_BYTES])
                 file.flush()
                 os.fsync(file.fileno())
 
-    *ours, plain_s = best_seconds(record, count, write_plainly, rounds=4, clock=clock)
-    shutil.rmtree(folder)
+    *ours, plain_s = best_seconds(
+        record, count, write_plainly, clock=clock, tidy=partial(shutil.rmtree, folder)
+    )
     kinds = ("live statistics", "the sum image of every whole frame")
     for kind, ours_s in zip(kinds, ours, strict=True):
         work = f"threshold, {kind} and saving, {frames} frames of 512×512"
@@ -247,10 +250,15 @@ def training(clock):
 def gradient(clock):
     for side in (23, 64, 128):
         watched = watch_python("-m", "tests.benchmarks.speed_gradient", side, clock.__name__)
-        step_s = float(watched.output)
-        targets = {23: ("10 ms", step_s <= 0.01), 128: ("1 GB", watched.peak_bytes < 1e9)}
-        ours = f"{duration(step_s)}, {watched.peak_bytes / 1e9:.2f} GB"
-        yield Row(f"one SLM step at {side}×{side}", ours, "", "", *targets.get(side, ()))
+        whole_s, optics_s = map(float, watched.output.split())
+        for part, step_s in (("with", whole_s), ("without", optics_s)):
+            target = ("10 ms", step_s <= 0.01) if side == 23 else ()
+            work = f"one SLM step at {side}×{side}, {part} the Set Transformer"
+            yield Row(work, duration(step_s), "", "", *target)
+        target = ("1 GB", watched.peak_bytes < 1e9) if side == 128 else ()
+        yield Row(
+            "the process's peak memory", f"{watched.peak_bytes / 1e9:.2f} GB", "", "", *target
+        )
 
 
 def gain(_clock):
@@ -272,21 +280,19 @@ def sweep(_clock):
 
 
 USUAL = [twin, emccd_detect, covariance, sum_image, saving, live, training, gradient, gain]
-ROWS = {measure.__name__: measure for measure in (*USUAL, sweep)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"of {', '.join(ROWS)}; by default all but sweep")
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; omits disk waits")
-    options = parser.parse_args()
-    if unknown := [name for name in options.rows if name not in ROWS]:
-        parser.error(f"there is no row {unknown[0]}; choose among {', '.join(ROWS)}")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine; omits disk waits"
+    )
+    options, measures = choose_rows(parser, USUAL, [sweep])
     clock = time.process_time if options.cpu_time else time.perf_counter
     torch.set_num_threads(1)
     print_heading("Row", "Work", "Ours", "Against", "Ratio", "Target", "")
     with threadpool_limits(1), tempfile.TemporaryDirectory() as os.environ["PHOTONCAT_HOME"]:
-        for measure in [ROWS[name] for name in options.rows] or USUAL:
+        for measure in measures:
             for *cells, met in measure(clock):
                 print_row(
                     measure.__name__, *cells, "" if met is None else "met" if met else "MISSED"

@@ -1,7 +1,8 @@
-"""Prints the least seconds of one SLM step. `speed` runs it in a process of its own."""
+"""The seconds of one SLM step, with its decoder and without. `speed` runs it as a process."""
 
 import sys
 import time
+from functools import partial
 
 import torch
 
@@ -27,14 +28,13 @@ def step_seconds(side, clock):
     model = BenchModel(optics, values, slm_mapping(values), Region(0, 0, side, side))
     pattern = PumpPattern(model, torch.zeros(model.grid.samples, model.grid.samples))
     shaper = StraightThrough(pattern, torch.full((side, side), BACKGROUND), PHOTONS, LEAST_YIELD)
-    decoder = SetTransformer(side, CLASSES)
+    decoders = SetTransformer(side, CLASSES), lambda sets: sets[..., :CLASSES].mean(1)
     clicks = (torch.rand(SLM_BATCH_OBJECTS, SLM_SHOTS, side * side) < 0.3).float()
     objects = torch.rand(SLM_BATCH_OBJECTS, side, side)
     labels = torch.arange(SLM_BATCH_OBJECTS) % CLASSES
-    return best_seconds(
-        lambda: shaper.step(decoder, clicks, objects, labels, 0.5), rounds=12, clock=clock
-    )[0]
+    steps = [partial(shaper.step, decoder, clicks, objects, labels, 0.5) for decoder in decoders]
+    return best_seconds(*steps, rounds=30 if side < 64 else 5, clock=clock)
 
 
 if __name__ == "__main__":
-    print(step_seconds(int(sys.argv[1]), getattr(time, sys.argv[2])))
+    print(*step_seconds(int(sys.argv[1]), getattr(time, sys.argv[2])))

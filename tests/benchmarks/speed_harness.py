@@ -14,7 +14,7 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 POLL_S = 0.01
 
 
-def best_seconds(*sides, rounds=5, clock=time.perf_counter):
+def best_seconds(*sides, rounds=5, clock=time.perf_counter, tidy=lambda: None):
     """Each side's least time. They take turns, so that a busy spell hits them alike."""
     taken = [[] for _ in sides]
     for _ in range(rounds):
@@ -22,6 +22,7 @@ def best_seconds(*sides, rounds=5, clock=time.perf_counter):
             started = clock()
             work()
             times.append(clock() - started)
+            tidy()
     return [min(times) for times in taken]
 
 
@@ -58,6 +59,17 @@ def duration(seconds):
         if seconds >= size:
             return f"{seconds / size:.{3 if seconds < 999 * size else 4}g} {unit}"
     return f"{seconds * 1e6:.3g} µs"
+
+
+def choose_rows(parser, usual, when_named):
+    """The parsed options, and the functions that the command line names."""
+    rows = {measure.__name__: measure for measure in (*usual, *when_named)}
+    slow = ", ".join(measure.__name__ for measure in when_named)
+    parser.add_argument("rows", nargs="*", help=f"of {', '.join(rows)}; by default all but {slow}")
+    options = parser.parse_args()
+    if unknown := [name for name in options.rows if name not in rows]:
+        parser.error(f"there is no row {unknown[0]}; choose among {', '.join(rows)}")
+    return options, [rows[name] for name in options.rows] or usual
 
 
 def print_row(*cells):
