@@ -1,6 +1,7 @@
 """A form made from a parameter class: a row for each field, with its docstring as the tooltip."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -10,10 +11,19 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QFormLayout, QGridLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFormLayout,
+    QGridLayout,
+    QLineEdit,
+    QMenu,
+    QWidget,
+)
 
 from instrument_app.gui.dialogs import PathKind, choose_path
 from instrument_app.gui.widgets import STRETCH, Button, Label, row, set_tip
+from instrument_app.learning.tasks.built_in import BUILT_IN
 
 UNITS = {
     "mw": "mW",
@@ -41,7 +51,7 @@ ACRONYMS = {
     "sdk": "SDK",
     "visa": "VISA",
 }
-FOLDER_NAMES = ("objects", "out", "run", "folder")
+FOLDER_NAMES = ("out", "run", "folder")
 Entry = str | bool
 
 
@@ -104,24 +114,41 @@ class TextEditor(Editor):
         self.line = QLineEdit()
         self.line.setMinimumWidth(50)
         default = "required" if field.is_required() else entry_text(_default(field))
-        self.line.setPlaceholderText(default or "default")
+        self.line.setPlaceholderText(default or ("all" if field.default == () else "default"))
         self.line.textEdited.connect(self.edited)
         layout = row(self.line, gap=2)
         if path_kind:
-            browse = Button("…", lambda: choose_path(self, "Choose", path_kind, self._take), "")
+            browse = Button("…", partial(self._browse, path_kind), "Choose.")
             browse.setStyleSheet("padding: 3px 6px;")
             layout.addWidget(browse)
         self.setLayout(layout)
 
     def entry(self) -> Entry:
-        return self.line.text().strip()
+        return self.line.text().strip().strip('"')  # Explorer's "Copy as path" adds quotes
 
     def put(self, value: Any) -> None:
         self.line.setText(entry_text(value))
 
-    def _take(self, path: Path) -> None:
-        self.put(path)
+    def _browse(self, kind: PathKind) -> None:
+        choose_path(self, "Choose", kind, self._take)
+
+    def _take(self, value: Path | str) -> None:
+        self.put(value)
         self.edited.emit()
+
+
+class ObjectsEditor(TextEditor):
+    def __init__(self, field: FieldInfo) -> None:
+        super().__init__(field, "folder")
+        self.menu = QMenu(self)
+        for name in BUILT_IN:
+            self.menu.addAction(name, partial(self._take, name))
+        self.menu.addSeparator()
+        self.menu.addAction("A folder of images…", partial(super()._browse, "folder"))
+        self.menu.addAction("A table of slots…", partial(super()._browse, "file"))
+
+    def _browse(self, kind: PathKind) -> None:
+        self.menu.popup(self.mapToGlobal(self.rect().bottomLeft()))
 
 
 class SwitchEditor(Editor):
@@ -206,7 +233,7 @@ class Form(QWidget):
             editor.edited.connect(lambda name=name: self.edited.emit(name))
             self.rows.addRow(label, editor)
             if explained and field.description:
-                label.say(label.text())
+                label.say(label.text())  # brighter than its note
                 note = Label(" ".join(field.description.split()), "note", wrap=True)
                 self.rows.addRow(note)
         self.put({})
@@ -238,6 +265,8 @@ def _editor(name: str, field: FieldInfo) -> Editor:
         return SwitchEditor()
     if get_origin(kinds[0]) is Literal and set(kinds[1:]) <= {type(None)}:
         return ChoiceEditor([""] * (is_union or field.is_required()) + [*get_args(kinds[0])])
+    if name == "objects":
+        return ObjectsEditor(field)
     if name.rpartition("_")[2] in FOLDER_NAMES:
         return TextEditor(field, "folder")
     return TextEditor(field, "file" if Path in kinds else None)

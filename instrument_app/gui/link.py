@@ -6,18 +6,20 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from PySide6.QtCore import QObject, QTimer
 
+from instrument_app.gui.saved_runs import list_runs_and_sweeps
 from instrument_app.procedures.calibration.steps import Status
 from instrument_app.procedures.station.station import Station
-from instrument_app.storage.catalogue import RunEntry, list_runs
+from instrument_app.storage.catalogue import RunEntry
 from instrument_app.storage.run import DEFAULT_PARENT
 
 DELIVER_EVERY_MS = 20
 
 T = TypeVar("T")
+Lane = Literal["quick", "loading", "writing"]  # loading tasks; writing files and figures
 
 
 class Link(QObject):
@@ -31,7 +33,7 @@ class Link(QObject):
         self._listeners: defaultdict[str, list[Callable[..., object]]] = defaultdict(list)
         self._inbox: deque[Callable[[], object]] = deque()
         self._errands: dict[str, Future[Any]] = {}
-        self._threads = {slow: ThreadPoolExecutor(1, "errands") for slow in (False, True)}
+        self._threads = {lane: ThreadPoolExecutor(1, "errands") for lane in get_args(Lane)}
         self._log_handler = _Forwarder(self.tell)
         logging.getLogger("instrument_app").addHandler(self._log_handler)
         self.station = Station(self.tell)
@@ -62,9 +64,9 @@ class Link(QObject):
         work: Callable[[], T],
         done: Callable[[T], object],
         failed: Callable[[BaseException], object] | None = None,
-        slow: bool = False,
+        lane: Lane = "quick",
     ) -> None:
-        """A later errand of the same name makes this one void. Slow ones have their own line."""
+        """A later errand of the same name makes this one void. Each lane has its own thread."""
 
         def finish() -> None:
             if self._errands.get(name) is not future:
@@ -79,7 +81,7 @@ class Link(QObject):
 
         if earlier := self._errands.get(name):
             earlier.cancel()
-        future = self._errands[name] = self._threads[slow].submit(work)
+        future = self._errands[name] = self._threads[lane].submit(work)
         future.add_done_callback(lambda _: self._inbox.append(finish))
 
     def find_runs(self, also_in: Path | None = None) -> None:
@@ -90,7 +92,7 @@ class Link(QObject):
         place = also_in.resolve() if also_in else None
         if place and place.parent != DEFAULT_PARENT.resolve() and place not in self.run_places:
             self.run_places.append(place)
-        self.errand("runs", partial(list_runs, [DEFAULT_PARENT, *self.run_places]), take)
+        self.errand("runs", partial(list_runs_and_sweeps, [DEFAULT_PARENT, *self.run_places]), take)
 
     def close(self) -> None:
         self._timer.stop()

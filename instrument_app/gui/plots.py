@@ -20,10 +20,13 @@ pg.setConfigOptions(imageAxisOrder="row-major", background=theme.CARD, foregroun
 
 PIXEL_AXES = ("column (pixels)", "row (pixels)")
 SUM_AXES = ("sum of columns (pixels)", "sum of rows (pixels)")
+MATRIX_AXES = ("pixel j, row by row", "pixel i, row by row")
 SIGNED_COLOURS = ("#7cc4ff", "#24558a", "#14171c", "#a34a1e", "#ffd98a")
 SHADES = np.linspace(0, 1, 64)
 TICK_PIXELS = 10
 KEY_PIXELS = 100
+LEVEL_SAMPLES, FAINT_SAMPLES = 4096, 100_000
+MOST_DOTS = 150  # more would merge, and are slow to draw
 # Width and height around an image, for its axes and its colour bar.
 AROUND_IMAGE_PIXELS = (122, 46)
 
@@ -34,8 +37,20 @@ def dashed(colour: str) -> Any:
 
 def faint_limits(values: NDArray[Any]) -> tuple[float, float]:
     """About zero. The few largest values go off the scale, so that the rest can be seen."""
-    reach = float(np.quantile(np.abs(values), 0.999)) or 1.0
+    some_rows = values[:: 1 + values.size // FAINT_SAMPLES]
+    reach = float(np.quantile(np.abs(some_rows), 0.999)) or 1.0
     return -reach, reach
+
+
+def rounded_limits(image: NDArray[Any], step: float) -> tuple[float, float]:
+    """In steps, so that the colour bar keeps still; and blind to a few hot pixels."""
+    samples = image.ravel()[:: max(image.size // LEVEL_SAMPLES, 1)].astype(float)
+    low, high = np.quantile(samples, (0.01, 0.985)) / step
+    return step * np.floor(low), step * np.ceil(high)
+
+
+def wrapped(phase_rad: NDArray[Any]) -> NDArray[Any]:
+    return (phase_rad + math.pi) % (2 * math.pi) - math.pi
 
 
 def label_axis(axis: Any, text: str, colour: str = theme.MUTED) -> None:
@@ -56,9 +71,8 @@ class Panel(QFrame):
         self.setObjectName("card")
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         self.setMinimumSize(180, 150)
-        self.title, self.remark = Label(title, "heading"), Label(role="muted").shrinkable()
+        self.title, self.remark = Label(role="heading"), Label(role="muted").shrinkable()
         self.remark.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        set_tip(self.title, tip)
         self.header = row(self.title, self.remark, gap=4, shares=(0, 1))
         self.header.setContentsMargins(5, 2, 0, 0)
         self.canvas = pg.PlotWidget(enableMenu=False)
@@ -66,10 +80,15 @@ class Panel(QFrame):
         self.plot = self.canvas.getPlotItem()
         self.plot.hideButtons()
         self.plot.layout.setContentsMargins(0, 6, 6, 0)
-        for side, text in zip(("bottom", "left"), axes, strict=True):
-            label_axis(self.plot.getAxis(side), text)
         self._column = column(self.header, self.canvas, margin=4, gap=0)
         self.setLayout(self._column)
+        self.relabel(title, tip, axes)
+
+    def relabel(self, title: str, tip: str, axes: tuple[str, str]) -> None:
+        self.title.setText(title)
+        set_tip(self.title, tip)
+        for side, text in zip(("bottom", "left"), axes, strict=True):
+            label_axis(self.plot.getAxis(side), text)
 
 
 class ImagePanel(Panel):
@@ -105,6 +124,7 @@ class ImagePanel(Panel):
         self._rectangle, self._limits = QRectF(), (0.0, 1.0)
         self._shape: tuple[int, ...] = ()
         self.canvas.scene().sigMouseClicked.connect(self._clicked)
+        self.clear()
 
     def set_unit(self, unit: str) -> None:
         label_axis(self._bar.axis, unit)
@@ -121,6 +141,7 @@ class ImagePanel(Panel):
         if (limits := (low, high if high > low else low + 1)) != self._limits:
             self._limits = limits
             self._bar.setLevels(limits)
+        self.plot.show()
         self.item.setImage(image, autoLevels=False, levels=limits)
         rows, columns = image.shape
         rectangle = QRectF(origin[1] - step / 2, origin[0] - step / 2, columns * step, rows * step)
@@ -133,11 +154,11 @@ class ImagePanel(Panel):
         """Wrapped, and centred on the origin."""
         phase_rad, step = ndimage.zoom(phase_rad, 4, order=1), step / 4
         corner = -(len(phase_rad) - 1) * step / 2
-        wrapped = (phase_rad + math.pi) % (2 * math.pi) - math.pi
-        self.draw(wrapped, (-math.pi, math.pi), (corner, corner), step)
+        self.draw(wrapped(phase_rad), (-math.pi, math.pi), (corner, corner), step)
 
     def clear(self) -> None:
         self.item.clear()
+        self.plot.hide()  # axes and a colour bar mean nothing without their image
         self.remark.clear()
 
     def marker(self, symbol: str, colour: str) -> Any:
@@ -187,14 +208,16 @@ class CurvePanel(Panel):
         if name not in self.curves:
             place = len(self.curves)
             colour = theme.SERIES[place % len(theme.SERIES)]
-            marks = {"symbol": "o", "symbolSize": 3, "symbolBrush": colour, "symbolPen": None}
-            self.curves[name] = self.plot.plot(pen=colour, antialias=dots, **marks if dots else {})
+            self.curves[name] = self.plot.plot(pen=colour, symbolBrush=colour, symbolPen=None)
             if name:
                 key = self._keys[name] = Label()
                 key.setMaximumWidth(2 * KEY_PIXELS)
                 key.say(f"● {name}", colour)
                 self._place_keys()
-        self.curves[name].setData(np.asarray(x, float), np.asarray(y, float))
+        x, y = np.asarray(x, float), np.asarray(y, float)
+        dots &= len(x) <= MOST_DOTS
+        marks = {"symbol": "o" if dots else None, "symbolSize": 7 if len(x) < 3 else 3}
+        self.curves[name].setData(x, y, antialias=dots, **marks)
 
     def clear(self) -> None:
         for curve in self.curves.values():

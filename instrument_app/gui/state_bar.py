@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QFrame
 
 from drivers.light import LightStatus
+from instrument_app.bench.config import FREE_SOURCES, Source
 from instrument_app.gui import theme
 from instrument_app.gui.widgets import Button, Label, column, row, set_tip
 
@@ -19,7 +20,7 @@ READINGS = {
     "EM gain": (7, "The camera's multiplication."),
     "Shutter": (7, "The camera's shutter."),
     "Pump": (13, "The pump laser's emission and set power, as it reports them."),
-    "Reference": (12, "The coherent reference's emission and set power."),
+    "Reference": (12, "The coherent reference; or the simulated bench's other source, while on."),
     "Pattern": (10, "What the SLM shows. The Devices page has a picture of it."),
     "Object": (13, "The slot in the beam."),
     "Frames/s": (8, "By the wall's clock: thousands while the simulated bench skips waiting."),
@@ -36,6 +37,7 @@ class StateBar(QFrame):
         self.mark.setObjectName("simulated")
         set_tip(self.mark, "A device is a twin, so nothing here is a measurement.")
         self.mark.hide()
+        self.titles = {name: Label(name, "muted").shrinkable() for name in READINGS}
         self.values = {name: Label("–").shrinkable() for name in READINGS}
         self.emergency = Button(
             f"EMERGENCY STOP  {EMERGENCY_KEY}",
@@ -45,7 +47,7 @@ class StateBar(QFrame):
         self.emergency.setObjectName("emergency")
         layout = row(self.mark, margin=7, gap=12)
         for name, (share, tip) in READINGS.items():
-            title, value = Label(name, "muted").shrinkable(), self.values[name]
+            title, value = self.titles[name], self.values[name]
             font = value.font()
             font.setPixelSize(15)
             value.setFont(font)
@@ -58,14 +60,23 @@ class StateBar(QFrame):
     def show_state(self, connection: "Connection | None") -> None:
         self.mark.setVisible(bool(connection and connection.simulated))
         texts = _texts(connection) if connection else {"Sensor": ("not connected", theme.MUTED)}
+        source = _second_source(connection) if connection else "coherent"
+        self.titles["Reference"].setText("Reference" if source == "coherent" else source.title())
         for name, label in self.values.items():
             label.say(*texts.get(name, ("–", theme.DISABLED)))
 
 
+def _second_source(connection: "Connection") -> Source:
+    """One source shines at a time, so all but the pump share a place."""
+    lights = connection.readings.lights
+    shining = (source for source in FREE_SOURCES if (s := lights.get(source)) and s.shining)
+    return next(shining, "coherent")
+
+
 def _texts(connection: "Connection") -> dict[str, tuple[str, str]]:
     readings, lost = connection.readings, connection.bench.lost_frames
-    names = {"spdc": "Pump", "coherent": "Reference"}
-    texts = {names[source]: _light_text(status) for source, status in readings.lights.items()}
+    names = {"spdc": "Pump", _second_source(connection): "Reference"}
+    texts = {names[s]: _light_text(status) for s, status in readings.lights.items() if s in names}
     texts["Frames/s"] = (f"{readings.frame_rate_hz:,.0f}", theme.TEXT)
     texts["Lost frames"] = (f"{lost:,}", theme.BAD if lost else theme.TEXT)
     if (devices := readings.devices) is None:

@@ -7,7 +7,18 @@ from PySide6.QtWidgets import QApplication
 WINDOW, CARD, FIELD, LINE = "#14171c", "#1c2027", "#101216", "#323844"
 TEXT, MUTED, DISABLED = "#dde2ea", "#98a2b3", "#5b6472"
 ACCENT, GOOD, WARNING, BAD = "#5aa9f5", "#56c98b", "#f2b84b", "#f2706a"
-SERIES = (ACCENT, WARNING, GOOD, "#d78cf0", BAD, "#5fd4d4", "#c9c9c9")
+SERIES = (
+    ACCENT,
+    WARNING,
+    GOOD,
+    "#d78cf0",
+    BAD,
+    "#5fd4d4",
+    "#c9c9c9",
+    "#b5d65a",
+    "#8f8ff7",
+    "#c99a6b",
+)
 BAD_NEWS, GOOD_NEWS = "#4a2224", "#1d3a2b"
 FONT_PIXELS = 12
 
@@ -84,4 +95,3 @@ def apply_theme(application: QApplication) -> None:
     font = application.font()
     font.setPixelSize(FONT_PIXELS)
     application.setFont(font)
-    application.setStyleSheet(STYLE)

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QWidget
 from instrument_app.gui.dialogs import Question
 from instrument_app.gui.layout_memory import Layout, remember_layout
 from instrument_app.gui.state_bar import EMERGENCY_KEY, StateBar
+from instrument_app.gui.theme import STYLE
 from instrument_app.gui.widgets import Label, column
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ class Window(QWidget):
     def __init__(self, memory: Layout, remembers: bool = True) -> None:
         super().__init__()
         self.setWindowTitle("photoncat")
+        # On the application, it would be applied anew at each step of building a page.
+        self.setStyleSheet(STYLE)
         self.memory, self._remembers = memory, remembers
         self.workspace: Workspace | None = None
         self.halted_early = self.is_closing = False

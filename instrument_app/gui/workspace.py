@@ -101,9 +101,7 @@ class Workspace(QWidget):
 
     def refresh(self) -> None:
         self.activity.refresh()
-        for page in self.pages.values():
-            if page is self._stack.currentWidget():
-                page.refresh()
+        self.pages[self.chooser.currentItem().text()].refresh()
 
     def what_closing_ends(self) -> str:
         station, losses = self.link.station, []

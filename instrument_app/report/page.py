@@ -9,12 +9,22 @@ from typing import Literal
 
 import jinja2
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 from matplotlib.ticker import ScalarFormatter
 
 from instrument_app.report.tables import cell_text
 
 FIGURE_DPI = 100
+# matplotlib's own font lacks these scripts. Windows, macOS and Linux each bring some of these.
+FIRST_EAST_ASIAN_SIGN = "\u2e80"
+EAST_ASIAN_FONTS = (
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Arial Unicode MS",
+    "Noto Sans CJK JP",
+    "Droid Sans Fallback",
+)
 VERDICT_LABELS = {"good": "Good", "warning": "Check", "bad": "Problem"}
 
 
@@ -48,15 +58,21 @@ def _png_base64(figure: Figure) -> str:
 
 
 def figure_png(figure: Figure, dpi: float = FIGURE_DPI) -> bytes:
-    # Class and file names may hold dollar signs. Only matplotlib's own tick labels are formulas.
-    axes = (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis))
-    named = (axis for axis in axes if not isinstance(axis.get_major_formatter(), ScalarFormatter))
-    for text in [
-        *(tick for axis in named for tick in axis.get_ticklabels()),
-        *figure.findobj(Text),
-    ]:
-        if "$" in text.get_text() and r"\mathdefault" not in text.get_text():
-            text.set_parse_math(False)
+    keep_names_as_text(figure)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()
+
+
+def keep_names_as_text(figure: Figure) -> None:
+    """Names may hold dollar signs, or any script. Only matplotlib's own ticks are formulas."""
+    axes = (axis for panel in figure.axes for axis in (panel.xaxis, panel.yaxis))
+    named = (axis for axis in axes if not isinstance(axis.get_major_formatter(), ScalarFormatter))
+    ticks = [tick for axis in named for tick in axis.get_ticklabels()]
+    for text in [*ticks, *figure.findobj(Text)]:
+        words = text.get_text()
+        if "$" in words and r"\mathdefault" not in words:
+            text.set_parse_math(False)
+        if max(words, default="") >= FIRST_EAST_ASIAN_SIGN:
+            installed = [name for name in fontManager.get_font_names() if name in EAST_ASIAN_FONTS]
+            text.set_fontfamily([*text.get_fontfamily(), *sorted(installed)])

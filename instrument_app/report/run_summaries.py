@@ -29,6 +29,8 @@ def headline(entry: RunEntry) -> str:
     if "steps" in result:
         doubts = [name for name, step in result["steps"].items() if step["verdict"] != "good"]
         return f"check {', '.join(doubts)}" if doubts else f"{len(result['steps'])} steps, all good"
+    if "finished_points" in result:
+        return f"{result['finished_points']} of {result['points']} points finished"
     if "class" in result:
         return f"{result['slot']} → {result['class'] or result.get('verdict', 'no class')}"
     shots = f"{result['shots']:,} shots" if "shots" in result else ""

@@ -15,6 +15,11 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
+def as_csv_text(text: str) -> str:
+    """A spreadsheet would take a name such as "-ctrl" or "=G1" for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def conditions_table(conditions: Mapping[str, Mapping[str, Any]]) -> Table:
     """A header, and a row for each condition."""
     rows = [{"condition": name, **_columns(summary)} for name, summary in conditions.items()]

@@ -169,7 +169,7 @@ class CalibratePage(Page):
             figures = calibration_figures(found) if found else []
             return [dark_png(figure, width, theme.CARD, theme.TEXT) for figure in figures]
 
-        self.link.errand("calibration plot", draw, self._show_pictures, slow=True)
+        self.link.errand("calibration plot", draw, self._show_pictures, lane="writing")
 
     def _show_pictures(self, pictures: Sequence[bytes]) -> None:
         while (item := self.pictures.takeAt(0)) and (old := item.widget()):

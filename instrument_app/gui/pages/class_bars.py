@@ -33,13 +33,15 @@ class ClassBars(QWidget):
         if not self.bars:
             return
         height = min(self.height() / len(self.bars), TALLEST_ROW_PIXELS)
-        name_width, bar_width = 0.27 * self.width(), 0.55 * self.width()
         align, font = Qt.AlignmentFlag, self.font()
         font.setPixelSize(int(min(max(0.5 * height, theme.FONT_PIXELS), 17)))
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setFont(font)
             painter.setPen(QColor(theme.TEXT))
+            widest = max(painter.fontMetrics().horizontalAdvance(name) for name, _ in self.bars)
+            name_width = min(max(widest + 12, 0.27 * self.width()), 0.5 * self.width())
+            bar_width = 0.82 * self.width() - name_width
             for place, (name, probability) in enumerate(self.bars):
                 line = QRectF(0, place * height, self.width(), height)
                 shown = painter.fontMetrics().elidedText(

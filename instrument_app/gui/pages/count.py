@@ -11,13 +11,18 @@ from instrument_app.gui import theme
 from instrument_app.gui.form import Form
 from instrument_app.gui.link import Link
 from instrument_app.gui.pages.page import START_KEY, Forecast, Page
-from instrument_app.gui.plots import SUM_AXES, ImagePanel, PanelGrid, faint_limits
+from instrument_app.gui.plots import (
+    MATRIX_AXES,
+    SUM_AXES,
+    ImagePanel,
+    PanelGrid,
+    faint_limits,
+    rounded_limits,
+)
 from instrument_app.gui.widgets import Readout, card, column, holder, row, scrolled, split
 from instrument_app.procedures.jobs import Job
 from instrument_app.procedures.live.statistics import CountSoFar
 from instrument_app.procedures.parameters import CountParameters
-
-MATRIX_AXES = ("pixel j, row by row", "pixel i, row by row")
 
 
 class Duration(Table):
@@ -45,7 +50,7 @@ class CountPage(Page):
         self.start.setEnabled(self.station.is_free)
 
     def _controls(self) -> QWidget:
-        first = ("shots", "duration_s", "clicks", "power_mw", "source", "tilt", "slot")
+        first = ("shots", "duration_s", "clicks", "photons", "power_mw", "source", "tilt", "slot")
         self.form = Form(CountParameters.model_fields | Duration.model_fields, first)
         self.forecast = Forecast(self, self._parameters)
         self.form.edited.connect(lambda _: self._edited())
@@ -109,7 +114,7 @@ class CountPage(Page):
     def _show(self, so_far: CountSoFar) -> None:
         self.shots.say(f"{so_far.shots:,}")
         self.clicks.say(f"{so_far.clicks_per_shot:.1f}")
-        self.mean.draw(so_far.mean)
+        self.mean.draw(so_far.mean, rounded_limits(so_far.mean, 0.01))
         reach = float(abs(so_far.sums).max())
         self.sums.draw(so_far.sums, (-reach, reach))
         for panel, matrix in (

@@ -119,8 +119,7 @@ class DevicesPage(Page):
         self.shown = ImagePanel("On the SLM", "The grey levels last written.", "grey level", "gray")
         self.identities = Table()
         views = column(self.shown, card("Connected devices", self.identities), shares=(3, 2))
-        both = row(controls, views, shares=(2, 3))
-        return holder(both)
+        return holder(row(controls, views, shares=(2, 3)))
 
     def _show_connection(self) -> None:
         connection = self.station.connection
@@ -165,6 +164,7 @@ class DevicesPage(Page):
                 chosen.objects, chosen.classes or None, chosen.transmit, chosen.framing
             ),
             take,
+            lane="loading",
         )
 
     def _place(self) -> None:

@@ -40,6 +40,6 @@ class ExportDialog(QDialog):
             f"export {parameters.file}",
             lambda: export(parameters),
             lambda result: link.tell("notice", text=f"Exported {result['file']}."),
-            slow=True,
+            lane="writing",
         )
         self.accept()

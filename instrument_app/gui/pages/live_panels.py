@@ -17,6 +17,7 @@ from instrument_app.gui.plots import (
     dashed,
     faint_limits,
     label_axis,
+    rounded_limits,
 )
 from instrument_app.gui.widgets import Button
 from instrument_app.procedures.live.analyst import HISTORY_S
@@ -26,7 +27,6 @@ from instrument_app.procedures.live.statistics import Pairs, Rolling, outline
 
 REFERENCE_COLOUR = "#ff7ad9"
 SHOWN_ELECTRONS = 3
-LEVEL_SAMPLES = 4096
 SHORT_SPANS_S = (10, 30, 60)
 TREND_STEPS = (10, 0.2)
 LONGEST_GAP_S = 2.0
@@ -34,13 +34,6 @@ LONGEST_GAP_S = 2.0
 
 def _corner(region: Region) -> tuple[int, int]:
     return region.top, region.left
-
-
-def _rounded_limits(image: NDArray[np.generic], step: float) -> tuple[float, float]:
-    """In steps, so that the colour bar keeps still; and blind to a few hot pixels."""
-    samples = image.ravel()[:: max(image.size // LEVEL_SAMPLES, 1)].astype(float)
-    low, high = np.quantile(samples, (0.01, 0.985)) / step
-    return step * np.floor(low), step * np.ceil(high)
 
 
 class FramePanel(ImagePanel):
@@ -64,7 +57,7 @@ class FramePanel(ImagePanel):
             limits = (dark.bias, dark.bias + SHOWN_ELECTRONS * dark.electron_counts)
             self.draw(frame.counts, limits, _corner(frame.region))
         else:
-            self.draw(frame.counts, _rounded_limits(frame.counts, 50), _corner(frame.region))
+            self.draw(frame.counts, rounded_limits(frame.counts, 50), _corner(frame.region))
 
     def _relabel(self) -> None:
         self.title.setText("Clicks" if self.as_clicks.isChecked() else "Frame")
@@ -98,8 +91,8 @@ class MeanPanel(ImagePanel):
             self.remark.setText(f"region {region.rows}×{region.columns}")
 
     def show_mean(self, rolling: Rolling) -> None:
-        low, high = _rounded_limits(rolling.mean, 0.05)
-        limits = (low, max(high, _rounded_limits(rolling.mean_in_region, 0.05)[1]))
+        low, high = rounded_limits(rolling.mean, 0.05)
+        limits = (low, max(high, rounded_limits(rolling.mean_in_region, 0.05)[1]))
         self.draw(rolling.mean, limits, _corner(rolling.readout))
 
     def show_axis(self, axis: tuple[float, float] | None) -> None:

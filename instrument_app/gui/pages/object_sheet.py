@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QTableWidgetItem, QWidget
 
 from instrument_app.gui.table import Table
 from instrument_app.gui.widgets import Label, as_tip, card, column
-from instrument_app.learning.tasks import Task
+from instrument_app.learning.tasks import Task, TaskObject
 
 SHOWN_OF_A_CLASS = 10
 PICTURE_PIXELS = 58
@@ -24,12 +24,16 @@ class ObjectSheet(QWidget):
 
     def show_task(self, task: Task) -> None:
         sizes = (f"{len(task.split(name))} {name}" for name in ("train", "validation", "test"))
-        notes = [*task.notes, *(f"Passed over {what}" for what in task.passed_over)][:SHOWN_NOTES]
+        notes = [*task.notes, *(f"Passed over {what}" for what in task.passed_over)]
+        if len(notes) > SHOWN_NOTES + 1:
+            notes[SHOWN_NOTES:] = [f"The report will list {len(notes) - SHOWN_NOTES} more notes."]
         head = (
             f"{len(task.classes)} classes. Objects: {', '.join(sizes)}. White lets light through."
         )
         self.summary.setText("\n".join([head, *notes]))
-        members = [[o for o in task.objects if o.label == n] for n in range(len(task.classes))]
+        members: list[list[TaskObject]] = [[] for _ in task.classes]
+        for member in task.objects:
+            members[member.label].append(member)
         self.table.clear()
         self.table.fill(
             ("Class", "Objects", *[""] * SHOWN_OF_A_CLASS),

@@ -1,6 +1,7 @@
 """What the pages share."""
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from PySide6.QtCore import QTimer
@@ -10,6 +11,7 @@ from instrument_app.gui import theme
 from instrument_app.gui.failures import failure_text
 from instrument_app.gui.link import Link
 from instrument_app.gui.widgets import Button, Label, column
+from instrument_app.learning.tasks import load_task
 from instrument_app.procedures.jobs import BenchParameters, Job, new_job
 from instrument_app.report.run_summaries import duration_text, size_text
 
@@ -53,6 +55,8 @@ class Forecast(Label):
         super().__init__(wrap=True)
         self._page, self._parameters, self._on_job = page, parameters, on_job
         self.job: Job | None = None
+        # A run reads its images afresh; a forecast need not, after each edit of another field.
+        self._load_task = lru_cache(maxsize=1)(load_task)
         self._timer = QTimer(self, singleShot=True, interval=TYPING_PAUSE_MS)
         self._timer.timeout.connect(self._reckon)
         page.link.on("connection", self.renew)
@@ -72,9 +76,10 @@ class Forecast(Label):
         else:
             page.link.errand(
                 f"forecast {page.title}",
-                lambda: new_job(parameters, config),
+                lambda: new_job(parameters, config, self._load_task),
                 self._take,
                 self._refuse,
+                lane="loading",
             )
 
     def _take(self, job: Job) -> None:

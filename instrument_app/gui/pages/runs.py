@@ -13,6 +13,7 @@ from instrument_app.gui.link import Link
 from instrument_app.gui.pages.export_dialog import ExportDialog
 from instrument_app.gui.pages.page import START_KEY, Page
 from instrument_app.gui.plots import AccuracyPanel
+from instrument_app.gui.saved_runs import SWEEP
 from instrument_app.gui.table import Table
 from instrument_app.gui.widgets import STRETCH, Label, card, column, holder, row, set_tip, split
 from instrument_app.procedures.parameters import EvaluateParameters
@@ -28,6 +29,7 @@ PAGE_OF_COMMAND = {
     "run": "Train",
     "classify": "Classify",
 }
+MOST_CURVES = len(theme.SERIES)
 COLOURS = {
     "finished": theme.GOOD,
     "running": theme.ACCENT,
@@ -60,7 +62,10 @@ class RunsPage(Page):
 
     def refresh(self) -> None:
         chosen = self.chosen
-        one = chosen[0] if len(chosen) == 1 and chosen[0].status != "damaged" else None
+        is_sweep = [run.command for run in chosen] == [SWEEP]
+        is_run = len(chosen) == 1 and chosen[0].status != "damaged" and not is_sweep
+        one = chosen[0] if is_run else None
+        self.points.setVisible(is_sweep)
         for widget in (self.note, self.report, self.export_data, self.export_figures):
             widget.setEnabled(one is not None)
         self.folder.setEnabled(len(chosen) == 1)
@@ -86,6 +91,11 @@ class RunsPage(Page):
             lambda: self.station.start(EvaluateParameters(run=self._one)),
             "Test its trained conditions on fresh frames.",
         )
+        self.points = self.button(
+            "List points",
+            lambda: self.link.find_runs(self._one / "points"),
+            "List this sweep's runs too.",
+        )
         self.reload = self.button(
             "Reload settings", self._reload, "Put its settings in their form."
         )
@@ -107,12 +117,12 @@ class RunsPage(Page):
             self.button("Add folder…", self._add_folder, "List a run, or a folder of runs, too."),
             self.button("Refresh", self.link.find_runs, "Read the folders again.", key=START_KEY),
         )
-        actions = (self.resume, self.test, self.reload, self.report, self.folder)
+        actions = (self.points, self.resume, self.test, self.reload, self.report, self.folder)
         bottom = row(self.note, *actions, self.export_data, self.export_figures, gap=6)
         return card("", top, self.table, bottom)
 
     def _comparison(self) -> tuple[QWidget, QWidget]:
-        self.details, self.curves = Table(widest_pixels=140), AccuracyPanel()
+        self.details, self.curves = Table(widest_pixels=175), AccuracyPanel()
         return card("", self.details), holder(column(self.curves))
 
     @property
@@ -135,7 +145,8 @@ class RunsPage(Page):
         self._show_chosen()
 
     def _line(self, run: RunEntry) -> tuple[str, ...]:
-        status = "running" if run.folder.resolve() == self._running else run.status
+        is_running = self._running is not None and run.folder.resolve() == self._running
+        status = "running" if is_running else run.status
         bench = {True: "simulated", False: "real", None: ""}[run.simulated]
         return run.folder.name, run.command, status, bench, headline(run), run.note
 
@@ -147,9 +158,11 @@ class RunsPage(Page):
         header, *rows = comparison(chosen)
         self.details.fill(header, rows)
         self.curves.clear()
-        for name, by_shots in accuracy_curves(chosen).items():
-            self.curves.draw_accuracy(name, by_shots)
-        self.curves.remark.setText("" if self.curves.curves else "select a tested run")
+        curves = accuracy_curves(chosen)
+        for name in list(curves)[:MOST_CURVES]:
+            self.curves.draw_accuracy(name, curves[name])
+        cut = f"the first {MOST_CURVES} of {len(curves)}" * (len(curves) > MOST_CURVES)
+        self.curves.remark.setText(cut if curves else "select a tested run")
         self.refresh()
 
     def _save_note(self) -> None:
@@ -176,7 +189,7 @@ class RunsPage(Page):
                 f"figures {run.folder}",
                 lambda: export_figures(run, parent),
                 lambda paths: link.tell("notice", text=f"Exported figures to {paths[0].parent}."),
-                slow=True,
+                lane="writing",
             )
 
         choose_path(self, "Export the figures into", "folder", export_into)

@@ -5,6 +5,7 @@ from typing import Any
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
+from instrument_app.errors import InputError
 from instrument_app.gui.form import Form, SubsetEditor
 from instrument_app.gui.link import Link
 from instrument_app.gui.pages.object_sheet import ObjectSheet
@@ -26,6 +27,7 @@ FIRST_FIELDS = (
     "framing",
     "condition",
     "clicks",
+    "photons",
     "quick",
     "bench_minutes",
 )
@@ -55,6 +57,8 @@ class TrainPage(Page):
 
     def load(self, settings: Mapping[str, Any]) -> None:
         self.form.put(settings)
+        if not settings.get("condition"):
+            self._offer_conditions()  # which ticks the default ones
         self.forecast.renew()
 
     def refresh(self) -> None:
@@ -92,12 +96,15 @@ class TrainPage(Page):
             self.conditions.offer(list(BUILT_IN), ())
         else:
             config = connection.bench.config
-            self.conditions.offer(
-                [*BUILT_IN, *config.conditions], list(choose_conditions(config, ()))
-            )
+            known = BUILT_IN | config.conditions
+            possible = [name for name in known if config.has_source(known[name].source)]
+            self.conditions.offer(possible, list(choose_conditions(config, ())))
 
     def _parameters(self) -> RunParameters:
-        return RunParameters.model_validate(self.form.entries())
+        entries = self.form.entries()
+        if "condition" not in entries:
+            raise InputError("Tick at least one condition.")
+        return RunParameters.model_validate(entries)
 
     def _preview(self, job: Job) -> None:
         if job.task:

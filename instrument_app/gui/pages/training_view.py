@@ -1,14 +1,24 @@
 """Training as it goes. Any key of a topic may be missing, since conditions differ."""
 
+import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 from PySide6.QtWidgets import QWidget
 
 from instrument_app.gui import theme
 from instrument_app.gui.form import Choice
 from instrument_app.gui.link import Link
-from instrument_app.gui.plots import AccuracyPanel, CurvePanel, ImagePanel, PanelGrid
+from instrument_app.gui.plots import (
+    MATRIX_AXES,
+    AccuracyPanel,
+    CurvePanel,
+    ImagePanel,
+    PanelGrid,
+    faint_limits,
+    wrapped,
+)
 from instrument_app.gui.widgets import STRETCH, Label, card, column, row, set_tip
 from instrument_app.learning.plan import DIGITAL_EPOCHS
 from instrument_app.procedures.jobs import Job
@@ -21,8 +31,20 @@ CYCLES = (
     {"shape": "Shape on the model", "confirm": "Confirm on the bench", "validate": "Validate"},
 )
 PHASE_TITLES = {name: title for cycle in CYCLES for name, title in cycle.items()}
-SPECTRUM_AXES = ("tilt along columns (pixels)", "tilt along rows (pixels)")
-PATTERN_AXES = ("along columns (waists)", "along rows (waists)")
+# Title, tooltip and axes. The sources share the first two pictures' places.
+PUMP_PATTERN = (
+    "SLM pattern",
+    "What training adds to the flat pump.",
+    ("along columns (waists)", "along rows (waists)"),
+)
+HOLOGRAM = ("SLM pattern", "Of the structured source.", ("column (cells)", "row (cells)"))
+SPECTRUM = (
+    "Pump spectrum",
+    "By the fitted model.",
+    ("tilt along columns (pixels)", "tilt along rows (pixels)"),
+)
+PAIR_TABLE = ("Pair table", "How the ideal source shares out its pairs.", MATRIX_AXES)
+PAIR_TABLE_BLOCKS = 128  # along a side
 
 
 class TrainingView(QWidget):
@@ -42,21 +64,9 @@ class TrainingView(QWidget):
         self.accuracy = CurvePanel(
             "Validation accuracy", "From sets of 10 shots.", ("epoch", "accuracy")
         )
-        self.pairs = CurvePanel(
-            "Transmitted pairs",
-            "Pairs that pass a training object whole, by the fitted model.",
-            ("epoch", "pairs a shot"),
-        )
-        self.pattern = ImagePanel(
-            "SLM pattern",
-            "What training adds to the flat pump.",
-            "phase (rad)",
-            "twilight_shifted",
-            PATTERN_AXES,
-        )
-        self.spectrum = ImagePanel(
-            "Pump spectrum", "By the fitted model.", "share of the power", "inferno", SPECTRUM_AXES
-        )
+        self.pairs = CurvePanel(*_transmitted("pairs"))
+        self.pattern = ImagePanel("", "", "phase (rad)", "twilight_shifted")
+        self.spectrum = ImagePanel("", "", "share", "inferno")
         self.field = ImagePanel("Mean field", "By the fitted model.", "photons a shot")
         for curves in (self.loss, self.accuracy, self.pairs):
             curves.count_along_x()
@@ -83,6 +93,7 @@ class TrainingView(QWidget):
         layout = column(card("", strip), PanelGrid(self._panels, 3), shares=(0, 1))
         self.setLayout(layout)
         self._show_phase(None)
+        self._draw_pictures()
         link.on("phase", self._take_phase)
         link.on("epoch", self._take_epoch)
         link.on("pattern", self._take_pattern)
@@ -162,6 +173,9 @@ class TrainingView(QWidget):
     def _draw(self) -> None:
         for panel in self._panels:
             panel.clear()
+        for curves in (self.loss, self.pairs):  # a lone point would keep the last curve's range
+            curves.plot.setRange(xRange=(0, 1), yRange=(0, 1))
+            curves.plot.enableAutoRange()
         self._draw_curves()
         self._draw_pictures()
 
@@ -172,15 +186,29 @@ class TrainingView(QWidget):
                 self.loss.draw(name, *curve, dots=True)
         for condition in log.epochs:
             self.accuracy.draw(condition, *log.curve(condition, "validation_accuracy"), dots=True)
-        if (curve := log.curve(shown, "transmitted_pairs"))[0]:
-            self.pairs.draw("", *curve, dots=True)
+        curves = {what: log.curve(shown, f"transmitted_{what}") for what in ("pairs", "photons")}
+        if what := next((what for what, curve in curves.items() if curve[0]), None):
+            self.pairs.relabel(*_transmitted(what))
+            self.pairs.draw("", *curves[what], dots=True)
 
     def _draw_pictures(self) -> None:
         pictures = self.log.pictures.get(self.shown.currentText(), {})
+        phase_rad, shares = pictures.get("pattern_rad"), pictures.get("pair_shares")
+        is_hologram = phase_rad is not None and "pump_spectrum" not in pictures
+        self.pattern.relabel(*HOLOGRAM if is_hologram else PUMP_PATTERN)
+        self.spectrum.relabel(*SPECTRUM if shares is None else PAIR_TABLE)
         self._remark_on_pattern()
-        if (phase_rad := pictures.get("pattern_rad")) is not None:
+        if phase_rad is not None and is_hologram:
+            self.pattern.draw(wrapped(phase_rad), (-math.pi, math.pi))
+            self.spectrum.remark.setText("no pump")
+        elif phase_rad is not None:
             rim = len(phase_rad) // 4  # beyond the beam
             self.pattern.draw_phase(phase_rad[rim:-rim, rim:-rim], GRID_WAISTS / len(phase_rad))
+        if shares is not None:
+            # Summed in blocks, or a single strong pair would fall between the screen's pixels.
+            starts = range(0, len(shares), math.ceil(len(shares) / PAIR_TABLE_BLOCKS))
+            blocks = np.add.reduceat(np.add.reduceat(shares, starts), starts, axis=1)
+            self.spectrum.draw(blocks, (0, faint_limits(blocks)[1]), step=starts.step)
         if (spectrum := pictures.get("pump_spectrum")) is not None:
             first, last = map(float, pictures["spectrum_extent_pixels"])
             step = (last - first) / len(spectrum)
@@ -190,7 +218,16 @@ class TrainingView(QWidget):
 
     def _remark_on_pattern(self) -> None:
         shown = self.shown.currentText()
-        if shown and not self.log.pictures.get(shown):
+        pictures = self.log.pictures.get(shown, {})
+        if "pair_shares" in pictures:
+            self.pattern.remark.setText("no SLM")
+            self.spectrum.remark.setText(self.log.validation_of_pattern(shown))
+        elif shown and not pictures:
             self.pattern.remark.setText("none trained")
         else:
             self.pattern.remark.setText(self.log.validation_of_pattern(shown))
+
+
+def _transmitted(what: str) -> tuple[str, str, tuple[str, str]]:
+    tip = f"The {what} that pass a training object, by the model."
+    return f"Transmitted {what}", tip, ("epoch", f"{what} a shot")

@@ -8,7 +8,6 @@ from natsort import natsort_keygen
 
 from drivers.csv_table import tidy
 from instrument_app.learning.tasks.task import Split
-from instrument_app.wording import some_of as some_of
 
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
