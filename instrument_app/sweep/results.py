@@ -7,6 +7,7 @@ from typing import Any
 
 from instrument_app.learning.tasks.built_in import BUILT_IN
 from instrument_app.procedures.monitor import Monitor
+from instrument_app.report.tables import as_csv_text
 from instrument_app.storage.files import atomically
 from instrument_app.sweep.folder import Outcome, SweepFolder
 from instrument_app.sweep.keys import dotted
@@ -107,6 +108,4 @@ def _settings(point: Point, keys: list[str]) -> dict[str, Any]:
 def _cell(value: Any) -> Any:
     if isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"  # a spreadsheet would take it for a formula
-    return value
+    return as_csv_text(value) if isinstance(value, str) else value
