@@ -1,11 +1,12 @@
 """Holds a source to a number of photons in the region, through pattern changes and drift."""
 
+import math
 from dataclasses import dataclass
 
 from drivers.changer import EMPTY_SLOT
 from instrument_app.analysis.light import total_photons
-from instrument_app.bench.bench import Setting
 from instrument_app.bench.config import Source
+from instrument_app.bench.illumination import Setting
 from instrument_app.errors import BenchError, Stopped
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
 from instrument_app.procedures.calibration.power import STEP_OF_SOURCE, power_for_clicks
@@ -86,6 +87,8 @@ class LightBudget:
         photons, error = total_photons(
             mean, calibrated.background(calibrated.region), REFERENCE_FRAMES
         )
+        if self.source == "ideal":  # nearly every photon has its partner in the region
+            error *= math.sqrt(2)
         expected = self.power_mw * self._photons_per_mw * self._relative_yield
         strength, strength_error = photons / expected, error / expected
         if abs(strength - 1) - 3 * strength_error > self._bench.config.calibration.drift_band:

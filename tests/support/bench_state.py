@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 
 def is_safe(bench):
     camera, lights = bench.devices.camera, bench.devices.lights.values()
@@ -41,7 +43,7 @@ def record_calls(bench, **methods_by_device):
 
 def switch_room_light_on(bench, electrons_per_s=20_000):
     sensor = bench.simulation.sensor
-    sensor._truth = sensor._truth.model_copy(update={"stray_electrons_per_s": electrons_per_s})
+    sensor._stray_per_s = np.full(sensor.shape, float(electrons_per_s))
     sensor._pixel_tables.cache_clear()
 
 
