@@ -95,8 +95,9 @@ KINDS = {
     "trained-patterns": Kind(
         pictures.trained_patterns,
         "Trained patterns",
-        "The SLM's pattern (for the pump, on top of its untrained one), the light measured in the "
-        f"empty slot, and single shots of a test object. {FIELD} {ONE_SEED}",
+        "The SLM's pattern (the pump's is on top of its untrained one; the ideal source has "
+        "none), the light measured in the empty slot, "
+        f"and single shots of a test object. {FIELD} {ONE_SEED}",
         f"{TEST} of a shaped condition",
     ),
     "illumination": Kind(
@@ -108,7 +109,8 @@ KINDS = {
     "pump-patterns": Kind(
         pictures.pump_patterns,
         "Pump patterns and their pairs",
-        f"Each row is one count. {FIELD} {PAIR_PICTURES}",
+        "Each row is one count. A tilted pump has the power that gives the stated light when flat. "
+        f"{FIELD} {PAIR_PICTURES}",
         "a finished `photoncat count`, best with several values of --tilt",
     ),
     "trained-correlations": Kind(

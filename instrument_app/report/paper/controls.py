@@ -77,7 +77,8 @@ def shuffled(study: Study) -> Iterator[Plate]:
     )
     groups = filter(None, (_among(group, found) for group in study.groups))
     for points in in_parts(grouped(groups, lambda group: identity(group.settings)), 3):
-        settings, rows = [point[0].settings for point in points], []
+        settings = [point[0].settings for point in points]
+        rows: list[Row] = []
         heading, labels = contrast(settings)
         legend = keys_of(group for point in points for group in point)
         sheet = Sheet(heading, settings, [*legend, line_key("shuffled", ":", marker="o", mfc="w")])

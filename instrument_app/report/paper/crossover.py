@@ -34,7 +34,8 @@ def crossover(study: Study) -> Iterator[Plate]:
         if not maps:
             continue
         maps.sort(key=lambda each: (each[0][1].look, each[0][0].look))
-        settings, rows = [line[0][0].settings], []
+        settings = [line[0][0].settings]
+        rows: list[Row] = []
         legend = [line_key("crossover", "--"), line_key("within its error", "", marker=".")]
         width = WIDTH_INCHES if len(maps) > 1 else 4.4
         sheet = Sheet(contrast(settings, but=key)[0], settings, legend, width)
@@ -53,7 +54,10 @@ def _draw_map(axes: Axes, pairs: Sequence[tuple[Group, Group]], key: str) -> Ite
     cells = axes.pcolormesh(columns, levels, value, cmap="PuOr", vmin=-reach, vmax=reach)
     cells.set_edgecolor("face")
     if value.min() < 0 < value.max():
-        axes.contour(columns, levels, value, [0], colors="black", linestyles="--", linewidths=1)
+        # Carried out to the map's edges. A tie, as where both are perfect, is no crossing.
+        edged = (np.r_[-0.5, centres, centres[-1] + 0.5] for centres in (columns, levels))
+        untied = np.ma.masked_values(np.pad(value, 1, mode="edge"), 0)
+        axes.contour(*edged, untied, [0], colors="black", linestyles="--", linewidths=1)
     axes.plot(*np.nonzero(unsure)[::-1], ".", color="0.25", mec="white", markeredgewidth=0.3)
     axes.set_xticks([SHOT_COUNTS.index(shots) for shots in SHOT_TICKS], list(map(str, SHOT_TICKS)))
     axes.set_yticks(levels, [f"{group.settings[key]:g}" for group, _ in pairs])

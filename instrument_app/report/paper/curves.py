@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.transforms import ScaledTranslation
 
 from instrument_app.learning.scoring import SHOT_COUNTS
 from instrument_app.report.paper.estimates import Interval
@@ -29,12 +30,15 @@ SHOWN_SHOTS = (10, 50)
 LOSS_TARGET = 0.8
 LOG_SPAN = 8  # light levels that span this factor get a logarithmic axis
 MOST_MARKED_LEVELS = 8
-NOT_REACHED, SHOTS_AXIS_TOP = 125.0, 155.0
+SHOTS_AXIS_TOP = 200.0
+NOT_REACHED = {"fixed": 165.0, "early": 122.0}  # heights in the strip above 100 shots
+DODGE_POINTS = 3.5
 
 
 def against_shots(study: Study) -> Iterator[Plate]:
     for points in in_parts(study.points, 6):
-        settings, rows = [point[0].settings for point in points], []
+        settings = [point[0].settings for point in points]
+        rows: list[Row] = []
         heading, titles = contrast(settings)
         groups = [group for point in points for group in point]
         legend = keys_of(groups)
@@ -84,7 +88,8 @@ def against_loss(study: Study) -> Iterator[Plate]:
 def _against_setting(study: Study, keys: Sequence[str], with_shots: bool) -> Iterator[Plate]:
     for key in keys:
         for lines in in_parts([line for _, line in study.numeric_lines(key)], 3):
-            settings, rows = [line[0][0].settings for line in lines], []
+            settings = [line[0][0].settings for line in lines]
+            rows: list[Row] = []
             heading, labels = contrast(settings, but=key)
             legend = keys_of(group for line in lines for point in line for group in point)
             titles = [f"{shots} shots" for shots in SHOWN_SHOTS]
@@ -100,7 +105,8 @@ def _against_setting(study: Study, keys: Sequence[str], with_shots: bool) -> Ite
 
 def _draw_line(panels: Sequence[Axes], line: Sequence[Point], key: str) -> Iterator[Row]:
     levels = [point[0].settings[key] for point in line]
-    for groups in grouped((group for point in line for group in point), lambda group: group.look):
+    curves = grouped((group for point in line for group in point), lambda group: group.look)
+    for index, groups in enumerate(curves):
         places, look = [group.settings[key] for group in groups], groups[0].look
         accuracies = [group.accuracy.interval(0, 1) for group in groups]
         for axes, shots in zip(panels, SHOWN_SHOTS, strict=False):
@@ -112,7 +118,7 @@ def _draw_line(panels: Sequence[Axes], line: Sequence[Point], key: str) -> Itera
                     group, balanced=group.is_uneven, stopping="fixed", shots=shots, **values
                 )
         for axes in panels[len(SHOWN_SHOTS) :]:
-            yield from _draw_shots_needed(axes, places, groups)
+            yield from _draw_shots_needed(axes, places, groups, index - (len(curves) - 1) / 2)
     for axes in panels[: len(SHOWN_SHOTS)]:
         finish_accuracy_axis(axes, line[0][0])
     for axes in panels:
@@ -123,7 +129,7 @@ def _draw_line(panels: Sequence[Axes], line: Sequence[Point], key: str) -> Itera
 
 
 def _draw_shots_needed(
-    axes: Axes, places: Sequence[float], groups: Sequence[Group]
+    axes: Axes, places: Sequence[float], groups: Sequence[Group], dodge: float
 ) -> Iterator[Row]:
     look = groups[0].look
     for stopping, find, style in (
@@ -134,8 +140,10 @@ def _draw_shots_needed(
         drawn = [Interval(each.value, each.low, min(each.high, SHOTS_AXIS_TOP)) for each in found]
         draw_bars(axes, places, drawn, look, **style)
         short = [place for place, each in zip(places, found, strict=True) if np.isinf(each.value)]
-        top = [NOT_REACHED] * len(short)
-        axes.plot(short, top, color=look.colour, marker=look.marker, **style | {"linestyle": ""})
+        top = [NOT_REACHED[stopping]] * len(short)
+        (marks,) = axes.plot(short, top, look.marker, color=look.colour, mfc=style.get("mfc"))
+        aside = ScaledTranslation(dodge * DODGE_POINTS / 72, 0, axes.figure.dpi_scale_trans)
+        marks.set(transform=axes.transData + aside, clip_on=False)
         for group, interval in zip(groups, found, strict=True):
             values = with_bounds({f"shots_to_{100 * LOSS_TARGET:.0f}": interval})
             yield row_of(group, balanced=group.is_uneven, stopping=stopping, **values)

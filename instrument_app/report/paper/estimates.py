@@ -81,7 +81,7 @@ def _picks(objects: int) -> Floats:
 
 
 def without_error(values: ArrayLike) -> Estimate:
-    return over_seeds([values], [None])
+    return over_seeds(np.asarray(values)[None], [None])
 
 
 def shots_to(target: float, shots: Estimate, accuracy: Estimate) -> Estimate:

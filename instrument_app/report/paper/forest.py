@@ -63,7 +63,8 @@ def in_sheets(blocks: Sequence[Block]) -> Iterator[list[Block]]:
 def draw_forest(sheet: Sheet, blocks: Sequence[Block], columns: Sequence[Column]) -> None:
     longest = max(len(label) for block in blocks for label, _ in block.rows)
     left = min(0.3 + longest / 15, WIDEST_LABEL_INCHES)
-    placed, stripes, depth = [], [], 0.0
+    placed: list[tuple[float, Entry]] = []
+    stripes, depth = [], 0.0
     for block in blocks:
         if block.title:
             title = wrapped(block.title, 0.88 * sheet.width)

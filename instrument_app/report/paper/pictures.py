@@ -125,7 +125,7 @@ def _galleries(found: Sequence[tuple[Measurement, str, Pictures]]) -> Iterator[P
 
 
 def _cell(item: Measurement, condition: str, title: str, picture: g.Picture) -> g.Cell:
-    about = {"condition": condition} if condition else {}
+    about: dict[str, Any] = {"condition": condition} if condition else {}
     about |= {"run": item.run.folder.resolve().name, "seed": item.seeds[0], "picture": title}
     return g.Cell(picture, item.settings, about)
 
@@ -167,7 +167,7 @@ def _pairs(rates: NDArray[Any] | None, sums: NDArray[Any]) -> Pictures:
     matrix = None
     if rates is not None and len(rates) <= MOST_MATRIX_PIXELS:
         # A pixel has about one partner, so this scale is that of the pairs and not of an outlier.
-        matrix = _signed(rates, float(np.quantile(rates.max(axis=1), 0.75)))
+        matrix = _signed(rates, float(np.quantile(rates.max(axis=1), 0.95)))
     return {RATES: matrix, SUMS: _signed(sums, float(np.abs(sums).max()))._replace(crossed=True)}
 
 

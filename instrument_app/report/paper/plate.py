@@ -130,7 +130,7 @@ def keys_of(groups: Iterable[Group], **style: Any) -> list[Line2D]:
     return [key_of(look, **style) for look in sorted({group.look for group in groups})]
 
 
-def line_key(label: str, linestyle: str, **style: Any) -> Line2D:
+def line_key(label: str, linestyle: Any, **style: Any) -> Line2D:
     return Line2D([], [], color="0.35", linestyle=linestyle, label=label, **style)
 
 

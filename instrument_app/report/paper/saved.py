@@ -167,7 +167,7 @@ def _read(run: Run) -> Sequence[Measurement]:
     settings = settings_of(source, TrainParameters)
     then, today = bench_settings(source), bench_settings(record)
     for key in differing([then, today]):
-        settings[f"{key} in the test"] = today.get(key, "not set")
+        settings[f"{key} in the test"] = today.get(key, "unset")
     if (bench_seed := record["config"]["sim"]["seed"]) != source["config"]["sim"]["seed"]:
         settings["bench seed in the test"] = bench_seed
     shared = Measurement(run, settings, _stored_task(trained, source), _seeds(source))
@@ -211,7 +211,7 @@ def _stored_task(run: Run, run_record: Mapping[str, Any]) -> StoredTask:
     synthetic = record["name"] in BUILT_IN and parameters["objects"].lower() == record["name"]
     return StoredTask(
         hashlib.sha256(repr(layout).encode()).hexdigest(),
-        hashlib.sha256(arrays["images"]).hexdigest(),
+        hashlib.sha256(arrays["images"].data).hexdigest(),
         tuple(record["classes"]),
         TaskName(record["name"], synthetic),
         parameters["transmit"],
@@ -220,7 +220,7 @@ def _stored_task(run: Run, run_record: Mapping[str, Any]) -> StoredTask:
 
 def _task_names(tasks: Sequence[StoredTask]) -> dict[StoredTask, Settings]:
     """A task and its negative share a name, so that the shade can be a setting of its own."""
-    names = {}
+    names: dict[StoredTask, Settings] = {}
     for namesakes in grouped(dict.fromkeys(tasks), lambda task: task.name):
         for task in namesakes:
             label, siblings = task.name.label, [t for t in namesakes if t.classes == task.classes]

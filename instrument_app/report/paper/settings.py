@@ -160,7 +160,7 @@ def setting_name(key: str) -> str:
 
 def value_text(value: object) -> str:
     if value is None:
-        return "not set"
+        return "default"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -176,7 +176,7 @@ def describe(settings: Settings, keys: Iterable[str]) -> str:
 
 def _phrase(key: str, value: object) -> str:
     name, text = setting_name(key), value_text(value)
-    if key == "task" or key in LIGHT:
+    if key in ("task", "shots", *LIGHT):
         return "" if value is None else text if key == "task" else f"{text} {name}"
     if key == "simulated":
         return "simulated" if value else "real bench"

@@ -90,7 +90,7 @@ def test_a_real_bench_run_again_with_the_same_seed_is_a_replicate(tmp_path):
     assert len(read(tmp_path)[0][0][0].tests) == 2
 
 
-@pytest.mark.parametrize(("loss", "labels"), [(None, [""]), (0.9, ["not set", "0.9"])])
+@pytest.mark.parametrize(("loss", "labels"), [(None, [""]), (0.9, ["default", "0.9"])])
 def test_an_evaluation_is_no_new_seed_and_says_what_changed_since_training(tmp_path, loss, labels):
     trained = made_up_run(tmp_path / "a", {"cat": 0.6}, photons=60)
     tested = made_up_run(tmp_path / "b", {"cat": 0.5}, bench={"sim.photon_loss": loss})
