@@ -20,6 +20,7 @@ from instrument_app.storage.tasks import load_stored_task, save_task
 
 RECORD_NAME = "run.json"
 TASK_NAME = "task.h5"
+SUBFOLDERS = ("calibrations", "frames", "metrics", "checkpoints", "classifiers")
 DEFAULT_PARENT = Path("runs")
 RECORDED_PACKAGES = ("photoncat", "numpy", "scipy", "numba", "torch", "h5py")
 SPARE_DISK_BYTES = 100 * 2**20
@@ -132,6 +133,7 @@ class Run:
     def writing(self, resumed: bool = False) -> Iterator[Self]:
         """Own the folder, and record how the work in it ends."""
         with folder_lock(self.folder):
+            self._remove_half_written_files()
             if resumed:
                 self._record_interruption()
             self.update(status="running", error=None)
@@ -152,9 +154,14 @@ class Run:
         """In one write, so that no kill leaves a result in a run that seems unfinished."""
         self.update(status="finished", finished=now(), result=result)
 
+    def _remove_half_written_files(self) -> None:
+        """Only the run's own: its folder may also hold a user's files, or other runs."""
+        patterns = [f".{name}.*" for name in (RECORD_NAME, TASK_NAME, self.report_path.name)]
+        for pattern in [*patterns, *(f"{name}/**/.*" for name in SUBFOLDERS)]:
+            for scratch in self.folder.glob(pattern + SCRATCH_SUFFIX):
+                scratch.unlink()
+
     def _record_interruption(self) -> None:
-        for scratch in self.folder.rglob(f".*{SCRATCH_SUFFIX}"):
-            scratch.unlink()
         record = self.record
         interruption = {
             "status": "killed" if record["status"] == "running" else record["status"],

@@ -1,27 +1,38 @@
-"""python -m tests.faults [--trials N] [--seed FIRST]"""
+"""python -m tests.faults [--trials N] [--seed FIRST] [--fault kill] [--bench twins] [--job run]"""
 
 import argparse
 import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from itertools import islice
 from pathlib import Path
 
 COLUMNS = ("trials", "struck", "resumes", "with gaps", "compared", "failed")
+KINDS = ("fault", "bench", "job")
+SEEDS_A_TRIAL = 2000  # enough to find any combination that there is
 
 
 def main():
     parser = argparse.ArgumentParser(description="Break jobs at random moments, and resume them.")
     parser.add_argument("--trials", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
+    for kind in KINDS:
+        parser.add_argument(f"--{kind}", default="", help=f"only a {kind} whose name starts so")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # before torch loads
     from tests.faults.suite import Suite, Trial
 
+    seeds = range(options.seed, options.seed + SEEDS_A_TRIAL * options.trials)
+    chosen = (
+        trial
+        for trial in map(Trial.drawn, seeds)
+        if all(getattr(trial, kind).startswith(getattr(options, kind)) for kind in KINDS)
+    )
     tallies = [defaultdict(Counter) for _ in range(4)]
     with tempfile.TemporaryDirectory() as folder:
         suite = Suite(Path(folder))
-        for trial in map(Trial.drawn, range(options.seed, options.seed + options.trials)):
+        for trial in islice(chosen, options.trials):
             counts = Counter(trials=1)
             try:
                 outcome = suite.run(trial)
