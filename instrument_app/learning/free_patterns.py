@@ -37,7 +37,7 @@ class FreePattern(Pattern):
 class StructuredPattern(FreePattern):
     """The phase of every cell of the structured source's SLM."""
 
-    measured_rates = (0.1,)
+    measured_rates = (0.3,)
     modelled_rates = (0.2,)
     has_pairs = False
 
@@ -62,7 +62,7 @@ class StructuredPattern(FreePattern):
 class IdealPattern(FreePattern):
     """ln |S_ij|² for every pair of pixels."""
 
-    measured_rates = (0.1,)
+    measured_rates = (0.4,)
     modelled_rates = (0.3,)
 
     def __init__(self, side: int, efficiency: float) -> None:
