@@ -203,7 +203,8 @@ def report(
     from instrument_app.progress import TerminalMonitor
 
     parameters = ReportParameters(runs=runs, **options.model_dump())
-    print_result(report(parameters, TerminalMonitor()), json)
+    result = report(parameters, TerminalMonitor())
+    print_result(result if json else result | {"notes": []}, json)  # the monitor has shown them
 
 
 @app.command(sort_key=9)

@@ -1,22 +1,15 @@
 """The numbers of a finished point."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
 from instrument_app.learning.scoring import (
-    MOST_SETS_A_VISIT,
-    in_sets,
     object_interval,
     shots_to_reach,
 )
-from instrument_app.procedures.evaluate import MOST_SHOTS_A_VISIT
-from instrument_app.storage.classifiers import load_classifier
-from instrument_app.storage.frames import unpack_clicks
+from instrument_app.procedures.rescoring import accuracy_by_object
 from instrument_app.storage.run import Run
 from instrument_app.sweep.folder import Outcome
 from instrument_app.sweep.point import Point
@@ -76,20 +69,3 @@ def _from_frames(run: Run, condition: str, shots: Sequence[int]) -> dict[int, tu
     by_class = [by_object[labels == label].mean(axis=0) for label in np.unique(labels)]
     columns = [by_object.mean(axis=0), object_interval(by_object), np.mean(by_class, axis=0)]
     return dict(zip(shots, map(tuple, np.column_stack(columns).tolist()), strict=True))
-
-
-def accuracy_by_object(run: Run, condition: str, shots: Sequence[int]) -> NDArray[np.float64]:
-    """Test objects × `shots`. As in the test, a set keeps to one visit, and so to one landing."""
-    classifier, _ = load_classifier(run.classifier_path(condition))
-    record, arrays = run.metrics(f"{condition}-test")
-    stream = run.frames(f"{condition}/test")
-    packed, shape = stream.packed_by_slot(), stream.region.shape
-    accuracy = np.zeros((len(record["slots"]), len(shots)))
-    for row, slot, label in zip(accuracy, record["slots"], arrays["labels"], strict=True):
-        visits = np.array_split(packed[slot], math.ceil(len(packed[slot]) / MOST_SHOTS_A_VISIT))
-        for visit in visits:
-            embedded = classifier.embed(torch.from_numpy(unpack_clicks(visit, shape)).flatten(1))
-            for column, size in enumerate(shots):
-                logits = classifier.class_logits(in_sets(embedded, size)[:MOST_SETS_A_VISIT])
-                row[column] += np.mean(logits.argmax(1).numpy() == label) / len(visits)
-    return accuracy
