@@ -19,6 +19,7 @@ from instrument_app.analysis.sum_image import (
     over_pairs,
     pair_sum,
     with_errors,
+    working_pixels,
 )
 from instrument_app.errors import InputError
 
@@ -139,7 +140,8 @@ class _Coincidences:
     def sum_image(self, mean: NDArray[np.float64], shots: int) -> SumImage:
         values = summed_pair_rates(self.counts, shots, mean.shape[0], mean.shape[1], SMEAR_REACH)
         odds = np.divide(mean, 1 - mean, out=np.zeros_like(mean), where=mean < 1)
-        return with_errors(values, pair_sum(odds), pair_sum(odds * (1 - odds)), mean, shots)
+        pairs = pair_sum(working_pixels(mean))
+        return with_errors(values, pair_sum(odds), pair_sum(odds * (1 - odds)), pairs, mean, shots)
 
 
 class _Spectra:
@@ -161,14 +163,17 @@ class _Spectra:
     def sum_image(self, mean: NDArray[np.float64], shots: int) -> SumImage:
         coincidences = over_pairs(self._convolutions.total(), self._near)
         covariances = (coincidences - shots * pair_sum(mean)) / (shots - 1)
-        working = (mean < 1).astype(float)
+        working, variances = working_pixels(mean), mean * (1 - mean)
         pairs = pair_sum(working)
-        both_blank = np.where(pairs > 0.5, pair_sum(1 - mean) / np.maximum(pairs, 1), 1)
-        variances = mean * (1 - mean)
+        # One over the bin's mean chance that neither pixel of a pair clicks.
+        scale = np.divide(
+            pairs, pair_sum(working * (1 - mean)), out=np.ones_like(pairs), where=pairs > 0.5
+        )
         return with_errors(
-            covariances / both_blank,
-            pair_sum(variances) / both_blank**2,
-            pair_sum(variances * (1 - 2 * mean)) / (both_blank**2 * both_blank),
+            covariances * scale,
+            pair_sum(variances) * scale**2,
+            pair_sum(variances * (1 - 2 * mean)) * scale**2 * scale,
+            pairs,
             mean,
             shots,
         )

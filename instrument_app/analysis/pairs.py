@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, optimize, special
 
 from instrument_app.analysis.maps import robust_sigma
-from instrument_app.analysis.sum_image import SMEAR_REACH, SumImage, pair_sum
-
-__all__ = ["SMEAR_REACH", "PairPeak", "SumImage", "find_pair_peak"]
+from instrument_app.analysis.sum_image import SumImage, pair_sum, working_pixels
 
 MIN_SIGNIFICANCE = 5.0
 FALSE_ALARM_PROBABILITY = 3e-4  # in a whole image, whatever its size
@@ -66,7 +64,7 @@ def _hill_shapes(image: SumImage, weights: NDArray[np.float64]) -> NDArray[np.fl
     """The shapes that flicker can give, orthonormal under the weights."""
     if image.mean is None or image.common_mode is None:
         return np.zeros((*weights.shape, 1))
-    working = ((image.mean > 0) & (image.mean < 1)).astype(float)
+    working = working_pixels(image.mean)
     light = -np.log1p(-image.mean * working)
     # Weak flicker is the light above an even background; strong flicker shows its own shape.
     shapes = np.stack(

@@ -73,19 +73,26 @@ def _spectrum(image: NDArray) -> NDArray[np.complex128]:
     return fft.fft(fft.rfft(image, columns), rows, axis=0)
 
 
+def working_pixels(mean: NDArray[np.float64]) -> NDArray[np.float64]:
+    """1 where a pixel sometimes clicks and sometimes does not. The others show no pairs."""
+    return ((mean > 0) & (mean < 1)).astype(float)
+
+
 def with_errors(
     values: NDArray[np.float64],
     variances: NDArray[np.float64],
     third_moments: NDArray[np.float64],
+    working_pairs: NDArray[np.float64],
     mean: NDArray[np.float64],
     shots: int,
 ) -> SumImage:
     """Complete a sum image from the moments that one shot of independent clicks gives each bin."""
-    reached = pair_sum(((mean > 0) & (mean < 1)).astype(float)) > 0.5
+    reached = working_pairs > 0.5
     values = np.where(reached, values, 0)
     chance_variances = np.where(reached, np.maximum(variances, 0), 0) / (shots - 1)
+    chance_errors = np.sqrt(chance_variances)
     # Where clicks are sparse, the pairs' own shot noise adds to that of chance coincidences.
-    pairs = np.where(values > 4 * np.sqrt(chance_variances), values, 0)
+    pairs = np.where(values > 4 * chance_errors, values, 0)
     noise_per_pair = max(2 - 1 / max(1 - mean.mean(), 0.5) ** 2, 0) / shots
     errors = np.sqrt(chance_variances + noise_per_pair * pairs)
-    return SumImage(values, errors, np.sqrt(chance_variances), third_moments / shots**2)
+    return SumImage(values, errors, chance_errors, third_moments / shots**2)
