@@ -17,12 +17,15 @@ from scipy import signal
 from threadpoolctl import threadpool_limits
 
 from drivers.camera import FrameBatch, Region
+from instrument_app import api
 from instrument_app.analysis.clicks import MAX_COVARIANCE_PIXELS, ClickStatistics
+from instrument_app.learning.belief import Belief
 from instrument_app.procedures.live.analyst import PAIRS_EVERY_S, ROLLING_EVERY_S
 from instrument_app.procedures.live.dark_reference import DarkReference
 from instrument_app.procedures.live.settings import LiveSettings
 from instrument_app.procedures.live.statistics import RollingStatistics
 from instrument_app.procedures.monitor import Monitor
+from instrument_app.storage.classifiers import load_classifier
 from instrument_app.storage.files import home
 from instrument_app.storage.frames import SEGMENT_BYTES, FrameStream, FrameWriter, pack_clicks
 from tests.benchmarks.speed_harness import (
@@ -222,29 +225,39 @@ def saving(clock):
 
 
 def training(clock):
-    from instrument_app import api
-
+    """The virtual clock stands still while the program computes, so that time is added."""
     with api.connect(sim=True) as bench:
-        started = clock()
-        result = api.train(
-            bench=bench, quick=True, condition="cat,cat2", out=home() / "run", monitor=Monitor()
-        )
-        computing_s = clock() - started
-        change_s, rate_hz = bench.devices.changer.change_s, bench.config.camera.frame_rate_hz
-    run = api.open_run(result["run"])
-    for name, cost in result["conditions"].items():
-        streams = [stream for stream in run.stream_names() if stream.startswith(f"{name}/")]
-        usable_s = sum(run.frames(stream).blocks()["shots"].sum() for stream in streams) / rate_hz
-        free_s = cost["bench_seconds"] - cost["object_changes"] * change_s
-        yield Row(
-            f"saved frames of a quick `{name}` training",
-            duration(usable_s),
-            f"bench time without moves: {duration(free_s)}",
-            f"{usable_s / free_s:.1%}",
-            "90%",
-            usable_s / free_s >= 0.9,
-        )
-    yield Row("computing both, with calibration and the twin", duration(computing_s))
+        api.calibrate(bench=bench, objects="shapes", out=home() / "calibrate", monitor=Monitor())
+        for name in ("cat", "cat2"):
+            earlier, started = bench.cost, clock()
+            api.train(bench=bench, quick=True, condition=name, out=home() / name, monitor=Monitor())
+            cost, run = bench.cost - earlier, api.open_run(home() / name)
+            moving_s = cost.object_changes * bench.devices.changer.change_s
+            free_s = cost.seconds - moving_s + clock() - started
+            frames = cost.frames - bench.lost_frames
+            saved = sum(run.frames(each).blocks()["shots"].sum() for each in run.stream_names())
+            usable_s = frames / bench.config.camera.frame_rate_hz
+            yield Row(
+                f"frames of a quick `{name}` training, {saved / frames:.0%} of them saved",
+                duration(usable_s),
+                f"all but moving: {duration(free_s)}",
+                f"{usable_s / free_s:.1%}",
+                "90%",
+                usable_s / free_s >= 0.9,
+            )
+            yield Row(f"`{name}` decides on one more shot", duration(deciding_s(run, name, clock)))
+
+
+def deciding_s(run, condition, clock):
+    classifier, _ = load_classifier(run.classifier_path(condition))
+    shots, classes = random_clicks(20, 23), run.result["classes"]
+
+    def decide():
+        belief = Belief(classifier, classes, 1e-9)
+        for shot in shots:
+            belief.add(shot)
+
+    return best_seconds(decide, clock=clock)[0] / len(shots)
 
 
 def gradient(clock):
