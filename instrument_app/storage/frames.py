@@ -156,7 +156,7 @@ class FrameWriter:
             elif segment.timer is None:
                 # The program may now pause, compute, or wait for a device.
                 segment.due_s = time.monotonic() + SEGMENT_S
-                segment.timer = threading.Timer(SEGMENT_S, self._flush_unasked, [segment])
+                segment.timer = threading.Timer(SEGMENT_S, self._flush_unasked, [segment.number])
                 segment.timer.start()
 
     def flush(self) -> None:
@@ -168,10 +168,10 @@ class FrameWriter:
                 self._write(segment)
                 self._segment = _Segment(segment.number + 1)
 
-    def _flush_unasked(self, segment: _Segment) -> None:
+    def _flush_unasked(self, number: int) -> None:
         # After a failure the segment is overdue, so the next `add` tries again and raises.
         with self._lock, suppress(OSError):
-            if segment is self._segment:
+            if number == self._segment.number:
                 self.flush()
 
     def _write(self, segment: _Segment) -> None:
