@@ -24,7 +24,8 @@ REGION = Region(21, 21, 23, 23)
 
 
 @pytest.fixture
-def bench():
+def bench(tmp_path, monkeypatch):
+    monkeypatch.setenv("PHOTONCAT_HOME", str(tmp_path / "home"))  # with no calibrations
     with connect(simulated_config(flawless=True)) as bench:
         yield bench
 

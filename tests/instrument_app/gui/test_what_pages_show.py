@@ -97,6 +97,12 @@ def test_a_forecast_reads_its_task_once_and_needs_a_condition(open_desk, monkeyp
     train.forecast.renew()
     desk.wait(lambda: "Tick at least one" in train.forecast.text())
 
+    menu = train.form.editors["objects"].menu
+    menu.popup(desk.window.pos())
+    desk.qtbot.keyClick(menu, Qt.Key.Key_F12)
+    assert desk.station.halted
+    menu.close()
+
 
 def test_a_sweep_is_one_line_until_its_points_are_asked_for(open_desk):
     record = {"command": "count", "status": "finished", "started": "2026", "result": {"shots": 5}}
