@@ -1,25 +1,21 @@
-"""The commands as functions. Keywords are the commands' options, and results their JSON."""
+"""The commands as functions. Keywords are the commands' options, and results their JSON.
+
+Heavy imports wait until a function needs them, so that a notebook opens a run at once.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from instrument_app.bench import connect as connecting
-from instrument_app.bench.bench import Bench
 from instrument_app.bench.config import explain
-from instrument_app.bench.doctor import examine, examine_open
+from instrument_app.bench.registry import nobody_to_ask
 from instrument_app.bench.template import write_config_template
-from instrument_app.bench.warm_up import warm_up_camera
 from instrument_app.errors import InputError
-from instrument_app.procedures import analyze as analyzing
-from instrument_app.procedures import export as exporting
-from instrument_app.procedures import gain as amplifying
-from instrument_app.procedures import report as reporting
-from instrument_app.procedures.execute import execute
 from instrument_app.procedures.gain_parameters import GainParameters
-from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.parameters import (
     DEFAULT_CONFIG,
@@ -30,18 +26,20 @@ from instrument_app.procedures.parameters import (
 from instrument_app.procedures.report_parameters import ReportParameters
 from instrument_app.progress import TerminalMonitor
 from instrument_app.storage.run import Run
-from instrument_app.sweep.folder import is_sweep
 from instrument_app.sweep.options import SweepParameters, Workers
-from instrument_app.sweep.sweeping import Sweeper
+
+if TYPE_CHECKING:
+    from instrument_app.bench.bench import Bench
+    from instrument_app.sweep.sweeping import Sweeper
 
 Result = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def connect(
-    *, ask_operator: Callable[[str], None] = connecting.nobody_to_ask, **options: Any
-) -> Bench:
+def connect(*, ask_operator: Callable[[str], None] = nobody_to_ask, **options: Any) -> Bench:
     """Open a bench for several calls, which take it as `bench=`. Use it in a `with` block."""
+    from instrument_app.bench import connect as connecting
+
     return connecting.connect(_parse(BenchChoice, options).resolve(), ask_operator=ask_operator)
 
 
@@ -53,11 +51,15 @@ def init(file: Path | str = DEFAULT_CONFIG) -> Result:
 
 def doctor(*, bench: Bench | None = None, **options: Any) -> Result:
     """Check every device. Problems are not raised: `ok` tells, and each device has a `problem`."""
+    from instrument_app.bench.doctor import examine, examine_open
+
     return examine_open(bench) if bench else examine(_parse(BenchChoice, options).resolve())
 
 
 def warm_up(*, bench: Bench | None = None, **options: Any) -> Result:
     """Warm the camera's sensor, so that it can be switched off."""
+    from instrument_app.bench.warm_up import warm_up_camera
+
     if bench:
         return {"simulated": bench.simulated, "temperature_c": bench.warm_up()}
     return warm_up_camera(_parse(BenchChoice, options).resolve())
@@ -95,6 +97,8 @@ def classify(run: Path | str, **options: Any) -> Result:
 
 def resume(run: Path | str, **options: Any) -> Result:
     """Go on with a run or a sweep that was stopped or killed."""
+    from instrument_app.sweep.folder import is_sweep
+
     if is_sweep(run):
         sweeper = _sweeper(options)
         return sweeper.resume(Path(run), _parse(Workers, options))
@@ -109,18 +113,24 @@ def sweep(plan: Path | str, **options: Any) -> Result:
 
 def report(*runs: Path | str, monitor: Monitor | None = None, **options: Any) -> Result:
     """Draw the paper's figures from saved runs and sweeps."""
+    from instrument_app.procedures import report as reporting
+
     parameters = _parse(ReportParameters, options | {"runs": runs})
     return reporting.report(parameters, monitor or TerminalMonitor())
 
 
 def analyze(file: Path | str, *, monitor: Monitor | None = None, **options: Any) -> Result:
     """Analyse frames that other software saved."""
+    from instrument_app.procedures import analyze as analyzing
+
     parameters = _parse(AnalyzeParameters, options | {"file": file})
     return analyzing.analyze(parameters, monitor or TerminalMonitor())
 
 
 def export(run: Path | str, file: Path | str, **options: Any) -> Result:
     """Write a run's clicks, or with `raw=True` its counts, as .npy or .tif."""
+    from instrument_app.procedures import export as exporting
+
     return exporting.export(_parse(ExportParameters, options | {"run": run, "file": file}))
 
 
@@ -128,6 +138,8 @@ def gain(
     run: Path | str | None = None, *, monitor: Monitor | None = None, **options: Any
 ) -> Result:
     """Plot a pump pattern's mean field and covariance against the gain, from the model."""
+    from instrument_app.procedures import gain as amplifying
+
     parameters = _parse(GainParameters, options | {"run": run})
     return amplifying.gain(parameters, monitor or TerminalMonitor())
 
@@ -149,10 +161,15 @@ def _take_surroundings(
 
 
 def _sweeper(options: dict[str, Any]) -> Sweeper:
+    from instrument_app.sweep.sweeping import Sweeper
+
     return Sweeper(*_take_surroundings(options))
 
 
 def _perform(command: str, options: dict[str, Any]) -> Result:
+    from instrument_app.procedures.execute import execute
+    from instrument_app.procedures.jobs import COMMANDS, new_job, resumed_job
+
     monitor, chosen, bench, ask_operator = _take_surroundings(options)
     choice = bench.config if bench else chosen
     if command == "resume":

@@ -13,7 +13,7 @@ from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.report_parameters import FIGURES, ReportParameters
 from instrument_app.report.paper.catalogue import KINDS
 from instrument_app.report.paper.index import write_index
-from instrument_app.report.paper.plate import FORMATS, STYLE, Plate, write_csv
+from instrument_app.report.paper.plate import STYLE, Plate, write_csv
 from instrument_app.report.paper.saved import find_runs, read_runs
 from instrument_app.report.paper.settings import grouped
 from instrument_app.report.paper.study import MOST_COSTLY_GROUPS, Study, points_of
@@ -54,7 +54,7 @@ def report(parameters: ReportParameters, monitor: Monitor) -> dict[str, Any]:
             name = parameters.figure[0]
             raise InputError(f"These runs cannot support {name}. It needs {KINDS[name].needs}.")
         folder = parameters.out or _new_folder()
-        files = [f"{stem}.{suffix}" for stem in stems for suffix in (*FORMATS, "csv")]
+        files = [f"{stem}.{suffix}" for stem in stems for suffix in (*PRINT_FORMATS, "csv")]
         _make_way(folder, earlier, [INDEX_NAME, *[SUMMARY_NAME] * bool(tests), *files])
         with monitor.progress("Drawing", len(stems) + 1) as advance:
             for stem, plate in stems.items():

@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 from instrument_app.report.analysis_page import MAX_DRAWN_PAIR_PIXELS
 from instrument_app.report.figure_files import PRINT_DPI
 from instrument_app.report.frame_figures import SUM_LABELS
-from instrument_app.report.page import Section, write_page
+from instrument_app.report.page import PRINT_FORMATS, Section, save_for_print, write_page
 from instrument_app.report.panels import image_panel, panel_grid
 from instrument_app.storage.files import Arrays
 from instrument_app.storage.run import Run
 
 CURVES, PICTURES = "gain-curves", "gain-pictures"
-FORMATS = ("pdf", "svg", "png")
-FILE_NAMES = [f"{stem}.{suffix}" for stem in (CURVES, PICTURES) for suffix in (*FORMATS, "csv")]
+FILE_NAMES = [
+    f"{stem}.{suffix}" for stem in (CURVES, PICTURES) for suffix in (*PRINT_FORMATS, "csv")
+]
 COVARIANCE_UNIT = "photons² a shot"
 DIFFERENCE_LABELS = ("difference of columns (pixels)", "difference of rows (pixels)")
 CURVES_TEXT = (
@@ -54,8 +55,7 @@ def write_gain_report(run: Run, result: Mapping[str, Any], curves: Curves, array
         # A PDF or SVG keeps a bitmap of the whole figure in memory for each rasterised colour bar.
         for bar in figure.findobj(QuadMesh):
             bar.set(rasterized=False, edgecolor="face")
-        for suffix in FORMATS:
-            figure.savefig(run.folder / f"{stem}.{suffix}", dpi=PRINT_DPI)
+        save_for_print(figure, run.folder / stem, PRINT_DPI)
     table: list[Sequence[object]] = [list(curves), *zip(*curves.values(), strict=True)]
     _write_csv(run.folder / f"{CURVES}.csv", table)
     _write_csv(run.folder / f"{PICTURES}.csv", _picture_rows(gains, pictures))

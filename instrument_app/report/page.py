@@ -16,6 +16,7 @@ from matplotlib.ticker import ScalarFormatter
 from instrument_app.report.tables import cell_text
 
 FIGURE_DPI = 100
+PRINT_FORMATS = ("pdf", "svg", "png")
 # matplotlib's own font lacks these scripts. Windows, macOS and Linux each bring some of these.
 FIRST_EAST_ASIAN_SIGN = "\u2e80"
 EAST_ASIAN_FONTS = (
@@ -62,6 +63,12 @@ def figure_png(figure: Figure, dpi: float = FIGURE_DPI) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()
+
+
+def save_for_print(figure: Figure, stem: Path, dpi: float) -> None:
+    keep_names_as_text(figure)
+    for suffix in PRINT_FORMATS:
+        figure.savefig(f"{stem}.{suffix}", dpi=dpi)
 
 
 def keep_names_as_text(figure: Figure) -> None:

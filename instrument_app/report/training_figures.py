@@ -48,10 +48,18 @@ def pattern_figure(arrays: Arrays) -> Figure:
     figure, panels = panel_grid(3 + ("pump_spectrum" in arrays))
     if "pair_shares" in arrays:
         _draw_strongest_pairs(panels[0], arrays["pair_shares"])
-    else:
+    elif "pump_spectrum" in arrays:
         phase_panel(panels[0], arrays["pattern_rad"], "Trained SLM pattern")
-    if "pump_spectrum" in arrays:
         _draw_spectrum(panels[1], arrays)
+    else:
+        image_panel(
+            panels[0],
+            arrays["pattern_rad"],
+            "Trained SLM pattern",
+            "phase (rad)",
+            colours="twilight",
+            labels=("column (cells)", "row (cells)"),
+        )
     limits = (0.0, float(max(arrays["mean_field"].max(), arrays["untrained_mean_field"].max())))
     for axes, key, title in (
         (panels[-2], "mean_field", "Trained mean field (model)"),

@@ -15,10 +15,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from instrument_app.report.page import save_for_print
 from instrument_app.report.paper.estimates import Interval
 from instrument_app.report.paper.looks import Look
 from instrument_app.report.paper.settings import Settings, notable, value_text
 from instrument_app.report.paper.study import Group
+from instrument_app.report.tables import as_csv_text
 
 Item = TypeVar("Item")
 Row = tuple[Settings, dict[str, Any]]
@@ -27,7 +29,6 @@ WIDTH_INCHES = 7.2  # two columns of a journal
 LINE_INCHES = 0.145
 LETTERS_AN_INCH = 15.5
 PICTURE_DPI = 320  # a dot for each row of a matrix of pair rates
-FORMATS = ("pdf", "svg", "png")
 SHOT_TICKS = (1, 2, 5, 10, 20, 50, 100)
 STYLE: Any = {
     "font.size": 8,
@@ -58,8 +59,7 @@ class Plate:
     variant: str = ""  # goes into the files' name
 
     def save(self, stem: Path) -> None:
-        for suffix in FORMATS:
-            self.figure.savefig(f"{stem}.{suffix}", dpi=PICTURE_DPI)
+        save_for_print(self.figure, stem, PICTURE_DPI)
         write_csv(Path(f"{stem}.csv"), self.rows)
 
 
@@ -101,9 +101,7 @@ def _cell(value: object) -> str:
         return (
             "" if math.isnan(value) else f"{value:.7g}" if isinstance(value, float) else str(value)
         )
-    text = "" if value is None else value_text(value)
-    # A spreadsheet would take these for formulas.
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return "" if value is None else as_csv_text(value_text(value))
 
 
 def in_parts(items: Sequence[Item], most: int) -> Iterator[Sequence[Item]]:
