@@ -11,6 +11,7 @@ import matplotlib.style
 from instrument_app.errors import InputError
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.procedures.report_parameters import FIGURES, ReportParameters
+from instrument_app.report.page import PRINT_FORMATS
 from instrument_app.report.paper.catalogue import KINDS
 from instrument_app.report.paper.index import write_index
 from instrument_app.report.paper.plate import STYLE, Plate, write_csv
