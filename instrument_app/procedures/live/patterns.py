@@ -110,9 +110,11 @@ def _image_levels(path: Path, panel: Panel) -> GreyLevels:
 def _trained_levels(bench: Bench, run: Run, condition: str | None) -> GreyLevels:
     names = trained_conditions(run, (condition,) if condition else ())
     trainings = [run.metrics(f"{name}-training")[1] for name in names]
-    patterns = [arrays["pattern_rad"] for arrays in trainings if "pattern_rad" in arrays]
+    patterns = [arrays["pattern_rad"] for arrays in trainings if "pump_spectrum" in arrays]
     if not patterns:
-        raise InputError(f"{', '.join(names)} trained no pattern. Choose a shaped condition.")
+        raise InputError(
+            f"{', '.join(names)} trained no pattern for the pump. Choose one that did."
+        )
     calibrations = load_calibrations(run.calibrations_folder)
     for step in with_prerequisites(["slm"]):
         if change := Calibrator(bench).mismatch(step, calibrations):
