@@ -60,9 +60,9 @@ def _add_squares(
                     at = np.uint64(row * STRIP_COLUMNS + column)
                     real[at], imag[at] = source[column].real, source[column].imag
             _transform(real, imag, twiddles)
-            for at in range(size):
-                squares[strip, 0, at] += real[at] * real[at] - imag[at] * imag[at]
-                squares[strip, 1, at] += np.float32(2) * real[at] * imag[at]
+            for cell in range(size):
+                squares[strip, 0, cell] += real[cell] * real[cell] - imag[cell] * imag[cell]
+                squares[strip, 1, cell] += np.float32(2) * real[cell] * imag[cell]
 
 
 @numba.njit(cache=True, fastmath=True)

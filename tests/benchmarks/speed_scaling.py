@@ -26,6 +26,7 @@ from tests.benchmarks.speed_harness import (
 from tests.support.reference import BareBench
 
 SIDES = (23, 73)  # ten times the pixels
+LIGHT = ("--photons", 68)  # the usual light; in clicks, it would depend on the region
 READ_RUN = """
 import sys
 from instrument_app import api
@@ -63,7 +64,7 @@ def calibrated_bench(side=23):
         sizes = f"[optics]\nregion_pixels = {side}\n[sim.truth]\nsensor_pixels = [128, 128]\n"
         path.write_text(twins + sizes)
         options += ("--config", path)
-    measured("count", *options)
+    measured("count", *options, *LIGHT)
     return options
 
 
@@ -151,7 +152,7 @@ def classify():
 
 
 def count_pixels():
-    both = [measured("count", *calibrated_bench(side), "--shots", 20_000) for side in SIDES]
+    both = [measured("count", *calibrated_bench(side), *LIGHT, "--shots", 20_000) for side in SIDES]
     yield "20,000 shots, 23×23 → 73×73", *both
 
 
@@ -172,7 +173,11 @@ def train_classes():
 
 
 def train_pixels():
-    yield "cat2 --quick, 23×23 → 73×73", trained()[1], trained(*calibrated_bench(SIDES[1]))[1]
+    yield (
+        "cat2 --quick, 23×23 → 73×73",
+        trained()[1],
+        trained(*calibrated_bench(SIDES[1]), *LIGHT)[1],
+    )
 
 
 def main():
