@@ -10,7 +10,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from instrument_app.learning.augmentation import POSES
@@ -23,6 +23,8 @@ OTHER_OUTCOMES = {"empty slot": 0.005, "none of the classes": 0.005}
 OWN_VARIETY, SHARED_VARIETY, EVEN_VARIETY = 0.1, 0.07, 0.15
 POSE_SHARPNESS = 2.0  # templates are compared as four shots would
 POSE_PRIOR_OBJECTS = 2  # a class starts with this many objects' worth of all classes' habits
+# A posed copy that lies this much nearer to another class's middle than to its own is left out.
+FOREIGN_POSE = 0.4
 # Strangers are given this much room beyond the random blobs, so that an odd member of a class is
 # still nearer to its own.
 STRANGER_VARIETY = 0.35
@@ -79,7 +81,8 @@ def build_templates(examples: Examples, classes: int) -> Templates:
         centres = torch.cat([upright[:, None], examples.posed[member]], 1).flatten(0, 1)
         misplaced = _covariance(examples.nudges[member].flatten(0, 1)) * examples.nudges.shape[1]
         covariance = OWN_VARIETY * _covariance(offsets[member]) + shared + misplaced
-        mixtures.append((centres, an_object * shares.repeat(len(upright)), covariance))
+        priors = an_object * shares * _own_poses(examples.posed[member], middle, middles)
+        mixtures.append((centres, priors.flatten(), covariance))
 
     empty_prior, stranger_prior = OTHER_OUTCOMES.values()
     light = _covariance((examples.empty - examples.opaque)[None])
@@ -92,7 +95,7 @@ def build_templates(examples: Examples, classes: int) -> Templates:
     strangers = torch.stack([stranger, examples.opaque])
     mixtures.append((strangers, torch.full((2,), stranger_prior / 2), strange))
 
-    points, priors, covariances = zip(*mixtures, strict=True)
+    points, all_priors, covariances = zip(*mixtures, strict=True)
     # Means and covariances keep to their own axes, since their noise falls off differently.
     first = size - examples.pair_directions
     variances, axes = torch.zeros(len(points), size), torch.zeros(len(points), size, size)
@@ -104,8 +107,18 @@ def build_templates(examples: Examples, classes: int) -> Templates:
         variances.clamp(min=0),
         (torch.arange(size) >= first).float(),
         (pad_sequence(list(points), batch_first=True) @ axes).mT.contiguous(),
-        pad_sequence(list(priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
+        pad_sequence(list(all_priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
     )
+
+
+def _own_poses(posed: Tensor, middle: Tensor, middles: Tensor) -> Tensor:
+    """objects × (upright, then each pose): False where the pose makes it another class.
+
+    A 6 that is turned over must not vouch for the 6s when a 9 is measured.
+    """
+    nearest = torch.cdist(posed.flatten(0, 1), middles).amin(1).view(posed.shape[:2])
+    is_own = nearest > FOREIGN_POSE * (posed - middle).norm(dim=2)
+    return pad(is_own, (1, 0), value=True)
 
 
 def _pose_shares(examples: Examples, members: list[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from instrument_app.learning import augmentation, likelihood
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.embedding import Embedding, Examples, embed_modelled
 from instrument_app.learning.likelihood import build_templates
-from instrument_app.learning.moments import MomentModel
+from instrument_app.learning.moments import MomentModel, uncorrelated_model
 from instrument_app.learning.plan import Timing, plan_closed_loop, plan_training
 from instrument_app.learning.scoring import Scores, shots_to_reach
 from instrument_app.learning.set_transformer import SetTransformer
@@ -153,6 +153,23 @@ def test_a_class_learns_whether_its_objects_come_mirrored(examples):
     upright, mirrored = templates.log_priors[:2, :2].softmax(1).T
     assert upright[0] > 0.7
     assert mirrored[1] > 0.5
+
+
+def test_classes_that_differ_only_by_a_turn_do_not_vouch_for_each_other():
+    bars = torch.zeros(4, 11, 11)
+    for bar, (left, right) in zip(bars, [(4, 7), (3, 7), (4, 8), (3, 8)], strict=True):
+        bar[1:10, left:right] = 1
+    moments_of = uncorrelated_model(torch.full((11, 11), 0.3), torch.full((11, 11), 0.2))
+    embedding, examples = embed_modelled(
+        moments_of,
+        torch.cat([bars[:3], bars[1:].mT]),
+        torch.tensor([0, 0, 0, 1, 1, 1]),
+        augmentation.Misplacement((5, 5)),
+    )
+    unseen = embedding.expected(moments_of(bars[3:]))  # exactly one of the other class, turned
+    for shots in (10, 100, 1000):
+        own, other = build_templates(examples, 2).log_joint(unseen, shots)[0, :2]
+        assert own > other + 10
 
 
 def test_an_empty_slot_and_a_stranger_are_reported_as_such(examples):
