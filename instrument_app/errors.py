@@ -13,5 +13,9 @@ class BenchError(PhotoncatError):
     """The bench cannot do what was asked, or a measurement makes no sense."""
 
 
+class SafetyError(BenchError):
+    """A safety rule has stepped in. The light must not come on again without a person."""
+
+
 class Stopped(PhotoncatError):
     """The user stopped the procedure."""

@@ -16,7 +16,7 @@ from instrument_app.bench.config import CameraTable
 from instrument_app.bench.control import Control
 from instrument_app.bench.endings import attempt
 from instrument_app.bench.frame_guard import FrameGuard, refuse_blank_frames, steady_excess_counts
-from instrument_app.errors import BenchError
+from instrument_app.errors import SafetyError
 
 BATCH_S = 0.015  # how long a frame may wait, in real time, before the guard and the window see it
 BATCH_BYTES = 32 * 2**20
@@ -63,11 +63,11 @@ class Acquisition:
     def set_gain(self, gain: int) -> None:
         """A higher gain closes the shutter, which then opens by way of `prove_light`."""
         if gain > self._table.em_gain:
-            raise BenchError(
+            raise SafetyError(
                 f"An EM gain of {gain} is above camera.em_gain, {self._table.em_gain}."
             )
         if gain and not cooling.is_cold(self._camera, self._table.temperature_c):
-            raise BenchError("EM gain needs a cold, stable sensor. Let it cool down first.")
+            raise SafetyError("EM gain needs a cold, stable sensor. Let it cool down first.")
         if gain > self._proven_gain:
             self._move_shutter(False)
         self._proven_gain = min(self._proven_gain, gain)
@@ -186,10 +186,10 @@ class Acquisition:
             cooling.check_still_cold(self._camera, self._table.temperature_c)
         self._hooks.check_light()
 
-    def _too_bright(self, finding: str) -> BenchError:
+    def _too_bright(self, finding: str) -> SafetyError:
         # The camera goes first here: it obeys in milliseconds, and the light may be the room's.
         attempt(self.steps_to_protect())
-        return BenchError(
+        return SafetyError(
             f"{finding}, so the gain was dropped, the shutter closed and the sources turned off. "
             "Check the filters and the room's light, add attenuation, or lower max_power_mw."
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from drivers.camera import Camera
 from drivers.clock import Clock
 from drivers.waiting import wait_until
-from instrument_app.errors import BenchError
+from instrument_app.errors import SafetyError
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def check_still_cold(camera: Camera, target_c: float) -> None:
     """Lenient about `stable`, which a camera gives up for the slightest drift."""
     temperature_c = camera.cooling().temperature_c
     if temperature_c > target_c + TOLERANCE_C:
-        raise BenchError(
+        raise SafetyError(
             f"The camera has warmed from {target_c:g} to {temperature_c:.0f} °C, which changes its "
             "gain. Check its fan or coolant, or raise camera.temperature_c."
         )
@@ -42,7 +42,7 @@ def cool_down(
     if not (camera.identity.simulated or is_cold(camera, target_c)):
         log.info("Cooling the sensor to %g °C.", target_c)
     if not wait_until(is_done, clock, PATIENCE_S, POLL_S):
-        raise BenchError(
+        raise SafetyError(
             f"The camera is at {camera.cooling().temperature_c:.0f} °C and does not settle at "
             f"{target_c:g} °C. Check its fan or coolant, or raise camera.temperature_c."
         )
@@ -60,7 +60,7 @@ def warm_up(camera: Camera, clock: Clock, checkpoint: Callable[[], None] = lambd
     if not is_done():
         log.info("Warming the sensor from %.0f °C.", camera.cooling().temperature_c)
     if not wait_until(is_done, clock, PATIENCE_S, POLL_S):
-        raise BenchError(
+        raise SafetyError(
             f"The camera is still at {camera.cooling().temperature_c:.0f} °C with its cooler off. "
             "Leave it powered, and run `photoncat warm-up` again later."
         )

@@ -13,7 +13,7 @@ from instrument_app.bench.config import BenchConfig, Source
 from instrument_app.bench.devices import LIGHT_NAMES, Devices
 from instrument_app.bench.lights import Lights
 from instrument_app.bench.pump_meter import check_pump_power
-from instrument_app.errors import BenchError
+from instrument_app.errors import SafetyError
 
 METER_EVERY_S = 30.0  # a reading takes too long for every check
 
@@ -31,7 +31,7 @@ class Illumination:
 
     def shine(self, source: Source, power_mw: float, levels: Setting | None) -> None:
         if power_mw > self.safe_power_mw.get(source, math.inf):
-            raise BenchError(
+            raise SafetyError(
                 f"{power_mw:g} mW from the {LIGHT_NAMES[source]} would be too bright for the "
                 f"camera at this gain; {self.safe_power_mw[source]:.3g} mW is the most."
             )

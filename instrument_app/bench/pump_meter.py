@@ -1,7 +1,7 @@
 """Holds the pump's setpoint against the optional power meter."""
 
 from drivers.power_meter import PowerMeter
-from instrument_app.errors import BenchError
+from instrument_app.errors import SafetyError
 
 TOLERANCE = 0.2  # of the setpoint
 FLOOR = 0.02  # of the ceiling, for the meter's offset and the room's light
@@ -14,7 +14,7 @@ def check_pump_power(
     reading_mw = meter.read_mw()
     excess_mw = reading_mw / (pump_share or 1.0) - setpoint_mw
     if (abs(excess_mw) if pump_share else excess_mw) > TOLERANCE * setpoint_mw + FLOOR * ceiling_mw:
-        raise BenchError(
+        raise SafetyError(
             f"The power meter shows a pump of {setpoint_mw + excess_mw:.3g} mW where the laser "
             f"should give {setpoint_mw:.3g} mW. Check the laser, its shutter and wave plate, that "
             "the meter sits after them, and power_meter.pump_share."

@@ -20,7 +20,7 @@ from drivers.waiting import wait_until
 from instrument_app.bench import registry
 from instrument_app.bench.config import DeviceTable, LightTable
 from instrument_app.bench.ownership import lock_paths, shared_lock
-from instrument_app.errors import BenchError
+from instrument_app.errors import SafetyError
 from instrument_app.storage.files import home
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def watching(lights: Mapping[str, DeviceTable]) -> Iterator[subprocess.Popen[str
             is_ready = READY in process.stdout
         deadline.cancel()
         if not is_ready:
-            raise BenchError(
+            raise SafetyError(
                 "The watchdog, which turns the light off if this program is killed, did not "
                 f"start. The reason is in {log_path()}."
             )

@@ -211,9 +211,8 @@ def fit_model(
     best = least_squares(
         residuals, start_steps, jacobian, (floor, np.inf), ftol=3 / points, max_nfev=MAX_STEPS
     )
-    reduced_chi2 = 2 * best.cost / (points - len(free))
+    reduced_chi2 = float(2 * best.cost / (points - len(free)))
     covariance = np.linalg.inv(best.jac.T @ best.jac) * np.outer(ranges, ranges)
-    reduced_chi2 = float(reduced_chi2)
     return ModelFit(values_at(best.x), tuple(free), covariance * max(reduced_chi2, 1), reduced_chi2)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar, get_args
 from PySide6.QtCore import QObject, QTimer
 
 from instrument_app.gui.saved_runs import list_runs_and_sweeps
-from instrument_app.procedures.calibration.steps import Status
+from instrument_app.procedures.calibration.calibrator import Status
 from instrument_app.procedures.station.station import Station
 from instrument_app.storage.catalogue import RunEntry
 from instrument_app.storage.run import DEFAULT_PARENT

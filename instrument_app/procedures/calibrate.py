@@ -10,8 +10,9 @@ from instrument_app.errors import BenchError
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures.bench_check import check_bench
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
+from instrument_app.procedures.calibration.calibrator import Calibrator
+from instrument_app.procedures.calibration.power import check_above_background
 from instrument_app.procedures.calibration.steps import (
-    Calibrator,
     cost_of,
     sources_of,
     usual_steps,
@@ -49,11 +50,16 @@ def calibrate(context: Context, parameters: CalibrateParameters) -> dict[str, An
     }
 
 
-def calibrated_bench(context: Context, steps: Iterable[str]) -> CalibratedBench:
-    """Stored calibrations where fresh, and new ones elsewhere. The run then keeps to them."""
+def calibrated_bench(
+    context: Context, steps: Iterable[str], clicks: float | None
+) -> CalibratedBench:
+    """Stored calibrations where fresh, and new ones elsewhere. The run then keeps to them.
+
+    If `clicks` are wanted that the background already gives, the long steps are not begun.
+    """
     if context.run.record.get("calibrated"):
         return calibrated_as_in(context, context.run, steps)
-    calibrated = _ensure(context, list(steps), anew=[])
+    calibrated = _ensure(context, list(steps), anew=[], clicks=clicks)
     context.run.update(calibrated=True)
     return calibrated
 
@@ -88,15 +94,23 @@ def preparation_cost(run: Run) -> Cost:
     return Cost(**run.record["preparation"])
 
 
-def _ensure(context: Context, steps: list[str], anew: list[str]) -> CalibratedBench:
+def _ensure(
+    context: Context, steps: list[str], anew: list[str], clicks: float | None = None
+) -> CalibratedBench:
     bench, run = context.bench, context.run
     calibrator = Calibrator(bench, context.task)
     before = bench.cost
     bench.prepare(sources_of(steps))
     run.update(preparation=asdict(bench.cost - before))
 
+    found: dict[str, Calibration] = {}
+
     def keep(calibration: Calibration) -> None:
+        found[calibration.step] = calibration
         calibration.save(run.calibrations_folder / f"{calibration.step}.h5")
+        if clicks and calibration.step == "alignment" and calibration.verdict != "bad":
+            aligned = CalibratedBench(bench, found)
+            check_above_background(clicks, aligned.background(aligned.region))
 
     calibrated = calibrator.ensure(steps, context.monitor, anew=anew, on_result=keep)
     if run.record.get("interruptions"):

@@ -42,7 +42,7 @@ def count(context: Context, parameters: CountParameters) -> dict[str, Any]:
     """Publishes `count`, with the `statistics` so far, which the listener must not keep."""
     if parameters.slot != EMPTY_SLOT and context.task is None:
         context.bench.mount({parameters.slot: None})
-    calibrated = calibrated_bench(context, steps_for_count(parameters))
+    calibrated = calibrated_bench(context, steps_for_count(parameters), parameters.wanted_clicks)
     region, stream = calibrated.region, context.run.frames()
     statistics = ClickStatistics(region.shape, math.prod(region.shape) <= MAX_COVARIANCE_PIXELS)
     for clicks in stream.clicks():  # of an interrupted count

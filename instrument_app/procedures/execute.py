@@ -53,7 +53,7 @@ def execute(
             f"[{devices[0]}] needs a person, and nobody is there to answer. Run this from a "
             "terminal or the bench window, or configure a device that works by itself."
         )
-    _tell_about_task(job, monitor)
+    tell_about_task(job, monitor)
     with ExitStack() as opened:
         if bench is None:
             bench = opened.enter_context(
@@ -130,7 +130,7 @@ def _reopen(record: Run, job: Job, bench: Bench) -> Run:
     return record
 
 
-def _tell_about_task(job: Job, monitor: Monitor) -> None:
+def tell_about_task(job: Job, monitor: Monitor) -> None:
     if job.task is None or job.command in ("evaluate", "classify"):
         return
     notes = [f"Passed over {what}" for what in job.task.passed_over] + list(job.task.notes)

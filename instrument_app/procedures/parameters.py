@@ -104,6 +104,11 @@ class LightLevel(Table):
     photons: float | None = Field(None, gt=0)
     """Detected photons a shot with no object, in place of --clicks."""
 
+    @property
+    def wanted_clicks(self) -> float | None:
+        """None if the light is set in another way."""
+        return None if self.photons else self.clicks
+
     @model_validator(mode="after")
     def _light_is_said_once(self) -> Self:
         if self.photons is not None and self.clicks != DEFAULT_CLICKS:
@@ -164,6 +169,10 @@ class CountParameters(LightLevel, TaskChoice, Parameters):
     """Tilt the pump by ROW,COLUMN camera pixels, at the untrained light's power."""
     slot: str = "empty"
     """The object in the beam, by its slot in --objects."""
+
+    @property
+    def wanted_clicks(self) -> float | None:
+        return super().wanted_clicks if self.power_mw is None else None
 
     @model_validator(mode="after")
     def _tilt_is_possible(self) -> Self:

@@ -106,7 +106,7 @@ def _train_all(
     conditions = choose_conditions(context.bench.config, parameters.condition)
     context.run.update(conditions={name: parts.model_dump() for name, parts in conditions.items()})
     steps = [step for condition in conditions.values() for step in steps_to_train(condition)]
-    calibrated = calibrated_bench(context, steps)
+    calibrated = calibrated_bench(context, steps, parameters.wanted_clicks)
     # A light level out of reach is refused before any training.
     for condition in conditions.values():
         if advice := LightBudget(calibrated, condition.source, parameters).advice:

@@ -60,8 +60,7 @@ def _counting(parameters: p.CountParameters, config: BenchConfig) -> Workload:
         raise InputError(
             f"--power-mw {parameters.power_mw:g} is above the ceiling of {ceiling_mw:g} mW."
         )
-    if parameters.power_mw is None:
-        _check_clicks(parameters, config)
+    _check_clicks(parameters, config)
     return Workload(steps_for_count(parameters), parameters.shots, keeps_raw=True)
 
 
@@ -93,7 +92,7 @@ def _training(parameters: p.TrainParameters, config: BenchConfig, task: Task) ->
 
 
 def _check_clicks(level: p.LightLevel, config: BenchConfig) -> None:
-    if level.photons is None and level.clicks >= (pixels := config.optics.region_pixels**2):
+    if level.wanted_clicks and level.clicks >= (pixels := config.optics.region_pixels**2):
         raise InputError(
             f"--clicks {level.clicks:g} cannot be reached: the region has {pixels} pixels."
         )

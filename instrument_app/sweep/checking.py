@@ -17,7 +17,7 @@ from instrument_app.learning.scoring import SHOT_COUNTS
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures import parameters as p
 from instrument_app.procedures.evaluate import MOST_SHOTS_A_VISIT
-from instrument_app.procedures.execute import _tell_about_task
+from instrument_app.procedures.execute import tell_about_task
 from instrument_app.procedures.jobs import checked_job, task_of
 from instrument_app.procedures.train import shots_to_test
 from instrument_app.storage.calibrations import fingerprint
@@ -87,7 +87,7 @@ class Checker:
         job = checked_job(parameters, config, task)
         if digest not in self._told_about:
             self._told_about.add(digest)
-            _tell_about_task(job, self.about_tasks)
+            tell_about_task(job, self.about_tasks)
         estimate = job.estimate
         options, command = parameters.model_dump(mode="json"), self._plan.command
         point = Point(

@@ -1,12 +1,11 @@
 """Points one after another, on one open bench."""
 
-import traceback
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
 
 from instrument_app.bench.bench import NOT_SAFE, Bench
 from instrument_app.bench.connect import connect, nobody_to_ask
-from instrument_app.errors import BenchError, InputError, Stopped
+from instrument_app.errors import BenchError, InputError, SafetyError, Stopped
 from instrument_app.procedures.monitor import Monitor
 from instrument_app.storage.run import Run
 from instrument_app.sweep.folder import Outcome, SweepFolder
@@ -54,6 +53,4 @@ def _concerns_the_point_alone(error: Exception) -> bool:
     """Such as a light level out of reach. When in doubt, the light does not come on again."""
     if NOT_SAFE in " ".join([str(error), *getattr(error, "__notes__", [])]):
         return False
-    *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
-    is_from_a_guard = raiser.f_globals["__name__"].startswith("instrument_app.bench.")
-    return isinstance(error, InputError) or (isinstance(error, BenchError) and not is_from_a_guard)
+    return isinstance(error, InputError | BenchError) and not isinstance(error, SafetyError)

@@ -6,7 +6,7 @@ from typing import Any
 
 from instrument_app.bench.config import BenchConfig, Table
 from instrument_app.bench.dark_file import read_background
-from instrument_app.procedures.calibration.steps import HARMLESS_KEYS
+from instrument_app.procedures.calibration.calibrator import HARMLESS_KEYS
 from instrument_app.storage.calibrations import fingerprint
 from instrument_app.sweep.keys import dotted
 

@@ -14,7 +14,8 @@ from instrument_app.gui.pages.page import START_KEY, Forecast, Page
 from instrument_app.gui.table import Table
 from instrument_app.gui.widgets import Label, card, column, holder, row, scrolled, split
 from instrument_app.learning.tasks import Task
-from instrument_app.procedures.calibration.steps import STEPS, Calibrator, Status
+from instrument_app.procedures.calibration.calibrator import Calibrator, Status
+from instrument_app.procedures.calibration.steps import STEPS
 from instrument_app.procedures.jobs import Job
 from instrument_app.procedures.parameters import CalibrateParameters
 from instrument_app.report.calibration_figures import calibration_figures

@@ -37,7 +37,8 @@ def draw_organelle(kind: str, number: int, seed: int = SEED, depth: float = STAI
     x = ((np.arange(IMAGE_SIDE_PX) + 0.5) / IMAGE_SIDE_PX - 0.5) / _CELL_RADIUS
     turned = (x + 1j * x[:, None] - complex(*rng.normal(0, 0.04, 2))) * _direction(rng)
     stretch = rng.uniform(1, 1.08)
-    points = (turned.real / stretch + 1j * turned.imag * stretch) / rng.uniform(0.94, 1.06)
+    stretched = np.asarray(turned.real / stretch + 1j * turned.imag * stretch, np.complex128)
+    points = stretched / rng.uniform(0.94, 1.06)
     cell = _Cell(points, complex(*rng.normal(0, 0.05, 2)), rng.uniform(0.44, 0.54))
     stain = depth * rng.uniform(0.85, 1.15) * KINDS[kind](cell, rng)
     return np.exp(-stain - _BODY_DEPTH * _disc(points, 1)).astype(np.float32)

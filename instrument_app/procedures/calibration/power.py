@@ -1,6 +1,7 @@
 """A source's power against the light in the region, with untrained light and no object."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from drivers.changer import EMPTY_SLOT
@@ -87,6 +88,15 @@ def calibrate_power(calibrated: CalibratedBench, source: Source) -> Calibration:
     return Calibration(values=values, errors=value_errors, arrays=arrays, **judgement)
 
 
+def check_above_background(clicks: float, background: NDArray[np.float64]) -> None:
+    if background.sum() >= clicks:
+        raise InputError(
+            f"The background alone gives {background.sum():.1f} clicks a shot, so --clicks "
+            f"{clicks:g} leaves no light. Ask for more, or give --photons; `count --power-mw 0` "
+            "counts the dark."
+        )
+
+
 def power_for_clicks(calibration: Calibration, clicks: float, ceiling_mw: float) -> float:
     """The power at which untrained light gives this many clicks with no object."""
     light_per_mw, background = calibration.arrays["light_per_mw"], calibration.arrays["background"]
@@ -94,11 +104,7 @@ def power_for_clicks(calibration: Calibration, clicks: float, ceiling_mw: float)
     def excess_clicks(power_mw: float) -> float:
         return expected_clicks(power_mw * light_per_mw, background) - clicks
 
-    if excess_clicks(0) >= 0:
-        raise InputError(
-            f"The background alone gives {background.sum():.1f} clicks a shot, so --clicks "
-            f"{clicks:g} leaves no light. Ask for more; `count --power-mw 0` counts the dark."
-        )
+    check_above_background(clicks, background)
     if excess_clicks(ceiling_mw) < 0:
         raise InputError(
             f"--clicks {clicks:g} needs more than the ceiling of {ceiling_mw:g} mW, which gives "

@@ -16,7 +16,8 @@ from instrument_app.errors import InputError
 from instrument_app.fitting.bench_model import drawn_values, pump_grid, slm_mapping, tilt_pattern
 from instrument_app.learning.tasks.decoding import read_brightness
 from instrument_app.procedures.calibration.calibrated import CalibratedBench
-from instrument_app.procedures.calibration.steps import Calibrator, with_prerequisites
+from instrument_app.procedures.calibration.calibrator import Calibrator
+from instrument_app.procedures.calibration.steps import with_prerequisites
 from instrument_app.procedures.live.settings import ManualPattern
 from instrument_app.procedures.trained import trained_conditions
 from instrument_app.storage.calibrations import Calibration, load_calibrations

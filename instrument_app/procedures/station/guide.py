@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from instrument_app.procedures.calibration.steps import Status
+from instrument_app.procedures.calibration.calibrator import Status
 from instrument_app.storage.catalogue import RunEntry
 
 BASIC_STEPS = ("model", "power")  # fresh only if all that they need is
