@@ -23,7 +23,7 @@ OTHER_OUTCOMES = {"empty slot": 0.005, "none of the classes": 0.005}
 OWN_VARIETY, SHARED_VARIETY, EVEN_VARIETY = 0.1, 0.07, 0.15
 POSE_SHARPNESS = 2.0  # templates are compared as four shots would
 POSE_PRIOR_OBJECTS = 2  # a class starts with this many objects' worth of all classes' habits
-# A posed copy that lies this much nearer to another class's middle than to its own is left out.
+# A pose is left out if it brings a class this much nearer to another's middle than to its own.
 FOREIGN_POSE = 0.4
 # Strangers are given this much room beyond the random blobs, so that an odd member of a class is
 # still nearer to its own.
@@ -82,7 +82,7 @@ def build_templates(examples: Examples, classes: int) -> Templates:
         misplaced = _covariance(examples.nudges[member].flatten(0, 1)) * examples.nudges.shape[1]
         covariance = OWN_VARIETY * _covariance(offsets[member]) + shared + misplaced
         priors = an_object * shares * _own_poses(examples.posed[member], middle, middles)
-        mixtures.append((centres, priors.flatten(), covariance))
+        mixtures.append((centres, priors.repeat(len(upright)), covariance))
 
     empty_prior, stranger_prior = OTHER_OUTCOMES.values()
     light = _covariance((examples.empty - examples.opaque)[None])
@@ -112,13 +112,12 @@ def build_templates(examples: Examples, classes: int) -> Templates:
 
 
 def _own_poses(posed: Tensor, middle: Tensor, middles: Tensor) -> Tensor:
-    """objects × (upright, then each pose): False where the pose makes it another class.
+    """Upright, then each pose: False where it makes the class look like another.
 
     A 6 that is turned over must not vouch for the 6s when a 9 is measured.
     """
-    nearest = torch.cdist(posed.flatten(0, 1), middles).amin(1).view(posed.shape[:2])
-    is_own = nearest > FOREIGN_POSE * (posed - middle).norm(dim=2)
-    return pad(is_own, (1, 0), value=True)
+    distances = torch.cdist(posed.mean(0), torch.cat([middle[None], middles]))
+    return pad(distances.amin(1) >= FOREIGN_POSE * distances[:, 0], (1, 0), value=True)
 
 
 def _pose_shares(examples: Examples, members: list[Tensor]) -> Tensor:

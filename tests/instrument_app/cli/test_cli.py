@@ -42,7 +42,7 @@ def test_help_imports_nothing_heavy():
         ("run --sim --device cuda:63", "--device cpu"),
         ("run --sim --bench-minutes 1", "--bench-minutes"),
         ("run --sim --out taken.txt/run", "a file is in the way"),
-        ("run --config missing.toml", "Cannot read missing.toml"),
+        ("run --config missing.toml", "missing.toml does not exist"),
         ("run --config typo.toml", "optics.pump_waist"),
         ("run --config real.toml --flawless", "Add --sim"),
         ("count --sim --shots 0", "--shots"),

@@ -102,12 +102,11 @@ def test_a_classification_outlives_no_laser_fault_and_resumes_at_its_object(trai
         bench.mount(images)
         bench.place("upright-3")
 
-        def break_laser(topic, data):
-            if topic == "belief" and data["shots"] == 1:
+        def break_laser(batch):
+            if bench.devices.changer.slot() == "upright-3":
                 break_light(bench.light("spdc"), fault="overheated")
 
+        bench.on_frames = break_laser
         with pytest.raises(DeviceError, match="overheated"):
-            api.classify(
-                trained, bench=bench, accuracy=0.99, out=out, monitor=Recorder(break_laser)
-            )
+            api.classify(trained, bench=bench, accuracy=0.99, out=out, monitor=Monitor())
     assert api.resume(out, monitor=Monitor())["slot"] == "upright-3"
