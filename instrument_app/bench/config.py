@@ -124,6 +124,10 @@ class Condition(Table):
         return self.shaping in ("means", "both_moments")
 
     @property
+    def decodes_pairwise(self) -> bool:
+        return self.source == "ideal" and self.decoder == "likelihood"
+
+    @property
     def has_network(self) -> bool:
         return self.decoder == "set_transformer"
 

@@ -9,23 +9,30 @@ from torch import Tensor
 
 from instrument_app.learning.embedding import Embedding
 from instrument_app.learning.likelihood import OTHER_OUTCOMES, Templates
+from instrument_app.learning.pairwise import PairwiseTemplates
 from instrument_app.learning.set_transformer import SetTransformer
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """The templates say whether an object is of any class. Which one, they or the network say."""
+    """The templates say whether an object is of any class. Which one, they or the network say.
+
+    Pairwise templates, where there are some, leave to the others only whether it is a stranger.
+    """
 
     embedding: Embedding
     templates: Templates
     network: SetTransformer | None = None
     # The logits are multiplied by exp(a + b·ln(shots / 10)), so that probabilities come true.
     sharpening: tuple[float, float] = (0.0, 0.0)
+    pairwise: PairwiseTemplates | None = None
 
     @torch.no_grad()
     def embed(self, clicks: Tensor) -> Tensor:
         """… × pixels to … × numbers. It is done once for a shot, however often that is judged."""
         clicks = clicks.float()
+        if self.pairwise:
+            return torch.cat([self.embedding.of_shots(clicks), self.pairwise.terms(clicks)], -1)
         if self.network is None:
             return self.embedding.of_shots(clicks)
         tokens = self.network.tokens(clicks.to(self.network.usual_clicks)).cpu()
@@ -34,6 +41,9 @@ class Classifier:
     @torch.no_grad()
     def class_logits(self, embedded: Tensor) -> Tensor:
         """sets × shots × numbers to sets × classes, supposing that the object is of some class."""
+        if self.pairwise:
+            terms = embedded[..., self.embedding.shot_size :].mean(1)
+            return self.pairwise.log_joint(terms, embedded.shape[1])[:, :-1]
         if self.network is None:
             return self._log_joint(embedded.mean(1), embedded.shape[1])[:, : -len(OTHER_OUTCOMES)]
         tokens = embedded[..., self.embedding.shot_size :].to(self.network.usual_clicks)
@@ -46,6 +56,9 @@ class Classifier:
         The templates need only the mean embedded shot. A network asks for all of them.
         """
         joint = self._log_joint(mean, shots)
+        if self.pairwise:
+            known = self.pairwise.log_joint(mean[:, self.embedding.shot_size :], shots)
+            joint[:, :-1] = known.log_softmax(1) + joint[:, :-1].logsumexp(1, keepdim=True)
         logits = self.class_logits(embedded()) if self.network else joint[:, : -len(OTHER_OUTCOMES)]
         others = joint.softmax(1)[:, -len(OTHER_OUTCOMES) :]
         classes = (logits * sharpness(self.sharpening, shots)).softmax(1)

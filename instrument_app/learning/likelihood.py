@@ -50,9 +50,7 @@ class Templates:
         weighted = along * precisions[:, None]
         offsets = torch.baddbmm(self.log_priors[:, None], precisions[:, None], self._half_squares)
         scores = torch.baddbmm(offsets, weighted, self.centres)
-        best = scores.amax(2, keepdim=True)
-        # Clamped, because exponentials that underflow take several times as long.
-        matches = scores.sub_(best).clamp_(min=-40).exp_().sum(2).log_() + best[..., 0]
+        matches = log_sum_(scores)
         rest = precisions.log().sum(1, keepdim=True) - (weighted * along).sum(2)
         return (matches + rest / 2).T
 
@@ -61,12 +59,15 @@ class Templates:
         return -self.centres.square() / 2
 
 
+def log_sum_(scores: Tensor) -> Tensor:
+    """logsumexp over the last axis, in place. Clamped, since underflow is several times slower."""
+    best = scores.amax(-1, keepdim=True)
+    return scores.sub_(best).clamp_(min=-40).exp_().sum(-1).log_() + best[..., 0]
+
+
 def build_templates(examples: Examples, classes: int) -> Templates:
     objects, size = examples.objects, examples.objects.shape[1]
-    members = [examples.labels == label for label in range(classes)]
-    middles = torch.stack(
-        [objects[member].sum(0) / member.sum().clamp(min=1) for member in members]
-    )
+    members, middles = _classes(examples, classes)
     offsets = objects - middles[examples.labels]
     within = _covariance(offsets)
     shared = SHARED_VARIETY * within + EVEN_VARIETY * within.trace() / size * torch.eye(size)
@@ -74,15 +75,14 @@ def build_templates(examples: Examples, classes: int) -> Templates:
 
     mixtures: list[tuple[Tensor, Tensor, Tensor]] = []  # centres, their priors, covariance
     for member, middle, shares in zip(
-        members, middles, _pose_shares(examples, members), strict=True
+        members, middles, pose_priors(examples, classes), strict=True
     ):
         # Templates shrink inward by as much as they are widened, so the class keeps its size.
         upright = middle + math.sqrt(1 - OWN_VARIETY) * offsets[member]
         centres = torch.cat([upright[:, None], examples.posed[member]], 1).flatten(0, 1)
         misplaced = _covariance(examples.nudges[member].flatten(0, 1)) * examples.nudges.shape[1]
         covariance = OWN_VARIETY * _covariance(offsets[member]) + shared + misplaced
-        priors = an_object * shares * _own_poses(examples.posed[member], middle, middles)
-        mixtures.append((centres, priors.repeat(len(upright)), covariance))
+        mixtures.append((centres, an_object * shares.repeat(len(upright)), covariance))
 
     empty_prior, stranger_prior = OTHER_OUTCOMES.values()
     light = _covariance((examples.empty - examples.opaque)[None])
@@ -95,7 +95,7 @@ def build_templates(examples: Examples, classes: int) -> Templates:
     strangers = torch.stack([stranger, examples.opaque])
     mixtures.append((strangers, torch.full((2,), stranger_prior / 2), strange))
 
-    points, all_priors, covariances = zip(*mixtures, strict=True)
+    points, priors, covariances = zip(*mixtures, strict=True)
     # Means and covariances keep to their own axes, since their noise falls off differently.
     first = size - examples.pair_directions
     variances, axes = torch.zeros(len(points), size), torch.zeros(len(points), size, size)
@@ -107,8 +107,25 @@ def build_templates(examples: Examples, classes: int) -> Templates:
         variances.clamp(min=0),
         (torch.arange(size) >= first).float(),
         (pad_sequence(list(points), batch_first=True) @ axes).mT.contiguous(),
-        pad_sequence(list(all_priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
+        pad_sequence(list(priors), batch_first=True).log().clamp(min=IMPOSSIBLE),
     )
+
+
+def pose_priors(examples: Examples, classes: int) -> Tensor:
+    """classes × (upright, then each pose)."""
+    members, middles = _classes(examples, classes)
+    own = [
+        _own_poses(examples.posed[m], middle, middles)
+        for m, middle in zip(members, middles, strict=True)
+    ]
+    return _pose_shares(examples, members) * torch.stack(own)
+
+
+def _classes(examples: Examples, classes: int) -> tuple[list[Tensor], Tensor]:
+    """Each one's members, and its middle."""
+    members = [examples.labels == label for label in range(classes)]
+    middles = [examples.objects[member].sum(0) / member.sum().clamp(min=1) for member in members]
+    return members, torch.stack(middles)
 
 
 def _own_poses(posed: Tensor, middle: Tensor, middles: Tensor) -> Tensor:

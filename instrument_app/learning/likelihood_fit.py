@@ -85,6 +85,19 @@ def fit_likelihood(
     return replace(classifier, sharpening=sharpening), curve
 
 
+def calibrated_on(
+    classifier: Classifier,
+    shots: Sequence[Tensor],
+    labels: Sequence[int],
+    runs: int,
+    rng: np.random.Generator,
+) -> tuple[Classifier, Curve]:
+    """On measured objects alone, for a decoder that made-up Gaussian shots cannot try."""
+    trial = resampled_trial(classifier, shots, labels, math.ceil(runs / len(labels)), rng)
+    sharpening, curve = calibrate([trial])
+    return replace(classifier, sharpening=sharpening), curve
+
+
 def expected_errors(trial: Trial, shots: int) -> Tensor:
     """Each run's squared error of probability (Brier), over its first few sets of this size."""
     used = min(trial.embedded.shape[1] // shots, MOST_SETS_A_RUN) * shots

@@ -9,6 +9,7 @@ from instrument_app.learning.augmentation import POSES
 from instrument_app.learning.conditions import choose_conditions
 from instrument_app.learning.embedding import MEAN_DIRECTIONS, PAIR_DIRECTIONS
 from instrument_app.learning.likelihood import OTHER_OUTCOMES
+from instrument_app.learning.moments import PAIRS_A_PIXEL
 from instrument_app.learning.scoring import SHOT_COUNTS
 from instrument_app.learning.tasks import Task
 from instrument_app.procedures import parameters as p
@@ -70,6 +71,8 @@ def _condition_bytes(condition: Condition, task: Task, pixels: int) -> float:
     numbers = outcomes * (directions + 1) * (directions + templates)
     trained = condition.has_network * (NETWORK_WEIGHTS + NETWORK_WEIGHTS_A_PIXEL * pixels)
     trained += (condition.source == "ideal") * pixels**2
+    if condition.decodes_pairwise:
+        numbers += outcomes * (1 + PAIRS_A_PIXEL) * pixels * 2 * templates
     numbers += (CHECKPOINT_COPIES + 1) * trained
     votes_bytes = 8 * len(task.split("test")) * len(task.classes) * len(SHOT_COUNTS)
     fixed_bytes = CONDITION_BYTES + CONDITION_BYTES_A_PIXEL * pixels

@@ -9,6 +9,7 @@ from torch import Tensor
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.embedding import Embedding
 from instrument_app.learning.likelihood import OTHER_OUTCOMES, Templates
+from instrument_app.learning.pairwise import PairwiseTemplates
 from instrument_app.learning.set_transformer import SetTransformer
 from instrument_app.learning.stopping import Curve
 from instrument_app.storage.checkpoints import Part, load_checkpoint, save_checkpoint
@@ -16,8 +17,9 @@ from instrument_app.storage.checkpoints import Part, load_checkpoint, save_check
 
 def save_classifier(path: Path, classifier: Classifier, rule: Curve) -> None:
     parts: dict[str, Part | Tensor] = {"network": classifier.network} if classifier.network else {}
-    for name, part in (("embedding", classifier.embedding), ("templates", classifier.templates)):
-        parts |= {f"{name}.{field.name}": getattr(part, field.name) for field in fields(part)}
+    for name in ("embedding", "templates", "pairwise"):
+        if part := getattr(classifier, name):
+            parts |= {f"{name}.{field.name}": getattr(part, field.name) for field in fields(part)}
     save_checkpoint(path, {"sharpening": classifier.sharpening, "rule": asdict(rule)}, parts)
 
 
@@ -33,5 +35,8 @@ def load_classifier(path: Path, device: str = "cpu") -> tuple[Classifier, Curve]
         network = SetTransformer(math.isqrt(len(embedding.usual)), classes)
         stored.restore({"network": network})
         network.to(device)
+    pairwise = PairwiseTemplates(**stored.part("pairwise")) if stored.part("pairwise") else None
     a, b = stored.record["sharpening"]
-    return Classifier(embedding, templates, network, (a, b)), Curve(**stored.record["rule"])
+    return Classifier(embedding, templates, network, (a, b), pairwise), Curve(
+        **stored.record["rule"]
+    )

@@ -17,10 +17,16 @@ from instrument_app.fitting.model_fit import Comparison, Observation, fit_model
 from instrument_app.learning.augmentation import Misplacement
 from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.embedding import Embedding, Examples, embed_modelled
-from instrument_app.learning.likelihood import build_templates
-from instrument_app.learning.likelihood_fit import corrected, expected_errors, fit_likelihood
+from instrument_app.learning.likelihood import build_templates, pose_priors
+from instrument_app.learning.likelihood_fit import (
+    calibrated_on,
+    corrected,
+    expected_errors,
+    fit_likelihood,
+)
 from instrument_app.learning.moment_shaping import MomentShaping
 from instrument_app.learning.moments import MomentModel, Moments, uncorrelated_model
+from instrument_app.learning.pairwise import build_pairwise
 from instrument_app.learning.plan import CONFIRMING_SHOTS, LoopPlan
 from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.scoring import in_sets
@@ -35,6 +41,7 @@ from sim_drivers.model.clicks import click_means
 
 CONFIRMED_CHI2 = 1.15
 BRIGHTNESS_DOUBT = 0.05  # the pump may have drifted since the model was fitted
+MEASURED_RUNS_FEWER = 3  # more orders of the same few frames would add nothing
 CLEAR_SIGMAS = 1.5
 COMPARISON_RUNS, COMPARED_SHOTS = 30, 6
 
@@ -88,16 +95,22 @@ class ClosedLoop:
         embedding, examples, findings = self._corrected(kept)
         shots, labels = self._shots(kept), [item.label for item in self._held_out]
         rng = np.random.default_rng(training.parameters.seed)
-        used = slice(len(self._task.split("validation")))
-        classifier, rule = fit_likelihood(
-            embedding,
-            examples,
-            len(self._task.classes),
-            shots[used],
-            labels[used],
-            self._plan.calibration_runs,
-            rng,
-        )
+        classes, runs = len(self._task.classes), self._plan.calibration_runs
+        if training.condition.decodes_pairwise:
+            pairwise = build_pairwise(
+                self._moment_model(kept),
+                self._transmissions,
+                self._misplacement(),
+                self._labels,
+                pose_priors(examples, classes),
+            )
+            rough = Classifier(embedding, build_templates(examples, classes), pairwise=pairwise)
+            classifier, rule = calibrated_on(rough, shots, labels, runs // MEASURED_RUNS_FEWER, rng)
+        else:
+            used = slice(len(self._task.split("validation")))
+            classifier, rule = fit_likelihood(
+                embedding, examples, classes, shots[used], labels[used], runs, rng
+            )
         right = [
             (
                 classifier.class_logits(in_sets(classifier.embed(clicks), SET_SHOTS)).argmax(1)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from instrument_app.learning.classifier import Classifier
 from instrument_app.learning.digital import decoder_optimiser, digital_epoch
 from instrument_app.learning.embedding import embed_measured
 from instrument_app.learning.likelihood import build_templates
+from instrument_app.learning.likelihood_fit import calibrated_on
 from instrument_app.learning.moments import uncorrelated_model
 from instrument_app.learning.plan import DIGITAL_EPOCHS, SLM_BATCH_OBJECTS, Plan
 from instrument_app.learning.scoring import in_sets
 from instrument_app.learning.set_transformer import SetTransformer
 from instrument_app.learning.shot_pool import ShotPool
-from instrument_app.learning.stopping import Curve, calibrate, resampled_trial
+from instrument_app.learning.stopping import Curve
 from instrument_app.learning.straight_through import SET_SHOTS, StraightThrough
 from instrument_app.procedures.calibration.objects import transmissions_of
 from instrument_app.procedures.training.phases import Packed, Phase, Training, held_out_objects
@@ -151,11 +151,7 @@ class TransformerTraining:
         shots = [training.shots_of(item.slot, self._validation) for item in objects]
         runs = QUICK_CALIBRATION_RUNS if training.parameters.quick else CALIBRATION_RUNS
         rng = np.random.default_rng(training.parameters.seed)
-        trial = resampled_trial(
-            classifier, shots, [o.label for o in objects], math.ceil(runs / len(objects)), rng
-        )
-        sharpening, rule = calibrate([trial])
-        return replace(classifier, sharpening=sharpening), rule
+        return calibrated_on(classifier, shots, [item.label for item in objects], runs, rng)
 
     def _keep(self, packed: Packed) -> None:
         self._pool.add(packed)
