@@ -77,12 +77,26 @@ def _fit(view: View, designs: Tensor, means: Tensor, shots: int) -> tuple[Tensor
         steps = steps - torch.linalg.solve(information, (slopes @ here[..., None])[..., 0] + steps)
     errors = information.inverse().diagonal(dim1=1, dim2=2).sqrt() * PLAUSIBLE
     placements = steps * PLAUSIBLE
-    return _render(view, designs, placements), placements, errors, pulls(steps).square().mean(1)
+    transmissions = _render(view, designs, placements)
+    # Anscombe's 3/8 of a click: without it, pixels that click once or twice look like a misfit.
+    measured, expected = (
+        (chances * shots + 3 / 8) / (shots + 3 / 4)
+        for chances in (means, _click_means(view, transmissions))
+    )
+    return transmissions, placements, errors, _gaps(measured, expected, shots).square().mean(1)
 
 
 def _pulls(view: View, designs: Tensor, placements: Tensor, means: Tensor, shots: int) -> Tensor:
-    expected = click_means(_render(view, designs, placements) * view.arrivals, view.background)
-    return 2 * shots**0.5 * (means.sqrt().asin() - expected.sqrt().asin()).flatten(1)
+    return _gaps(means, _click_means(view, _render(view, designs, placements)), shots)
+
+
+def _click_means(view: View, transmissions: Tensor) -> Tensor:
+    return click_means(transmissions * view.arrivals, view.background)
+
+
+def _gaps(measured: Tensor, expected: Tensor, shots: int) -> Tensor:
+    """In standard errors."""
+    return 2 * shots**0.5 * (measured.sqrt().asin() - expected.sqrt().asin()).flatten(1)
 
 
 def _render(view: View, designs: Tensor, placements: Tensor) -> Tensor:
