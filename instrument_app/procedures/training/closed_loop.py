@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -96,15 +96,7 @@ class ClosedLoop:
         shots, labels = self._shots(kept), [item.label for item in self._held_out]
         rng = np.random.default_rng(training.parameters.seed)
         classes, runs = len(self._task.classes), self._plan.calibration_runs
-        if training.condition.decodes_pairwise:
-            pairwise = build_pairwise(
-                self._moment_model(kept),
-                self._transmissions,
-                self._misplacement(),
-                self._labels,
-                pose_priors(examples, classes),
-            )
-            rough = Classifier(embedding, build_templates(examples, classes), pairwise=pairwise)
+        if rough := self._pairwise_if_better(embedding, examples):
             classifier, rule = calibrated_on(rough, shots, labels, runs // MEASURED_RUNS_FEWER, rng)
         else:
             used = slice(len(self._task.split("validation")))
@@ -128,6 +120,26 @@ class ClosedLoop:
             **findings,
         )
         return classifier, rule
+
+    def _pairwise_if_better(self, embedding: Embedding, examples: Examples) -> Classifier | None:
+        """It knows the noise better, and Gaussian templates know better how objects vary."""
+        if not self._training.condition.decodes_pairwise:
+            return None
+        kept, classes = self._notes["kept"], len(self._task.classes)
+        pairwise = build_pairwise(
+            self._moment_model(kept),
+            self._transmissions,
+            self._misplacement(),
+            self._labels,
+            pose_priors(examples, classes),
+        )
+        gaussian = Classifier(embedding, build_templates(examples, classes))
+        exact = replace(gaussian, pairwise=pairwise)
+        exact_error, gaussian_error = (
+            self._errors_of(classifier, kept, np.random.default_rng(0)).mean()
+            for classifier in (exact, gaussian)
+        )
+        return exact if exact_error < gaussian_error else None
 
     def _reload(self, done: Sequence[Phase]) -> None:
         self._use_model()
@@ -232,6 +244,11 @@ class ClosedLoop:
         """For each object, from a few shots: there the light matters, and not the odd object."""
         embedding, examples, _ = self._corrected(light)
         classifier = Classifier(embedding, build_templates(examples, len(self._task.classes)))
+        return self._errors_of(classifier, light, rng)
+
+    def _errors_of(
+        self, classifier: Classifier, light: str, rng: np.random.Generator
+    ) -> NDArray[np.float32]:
         labels = [item.label for item in self._held_out]
         trial = resampled_trial(classifier, self._shots(light), labels, COMPARISON_RUNS, rng)
         return expected_errors(trial, COMPARED_SHOTS).reshape(len(labels), -1).mean(1).numpy()
