@@ -20,7 +20,7 @@ DEFAULTS = ("conventional", "untrained", "cat", "cat2")
 
 def choose_conditions(config: BenchConfig, names: Sequence[str]) -> dict[str, Condition]:
     """Those named, or else the default ones for which the bench has the source."""
-    if taken := sorted(config.conditions.keys() & BUILT_IN.keys()):
+    if taken := sorted(config.conditions.keys() & DEFAULTS):
         raise InputError(f"[conditions.{taken[0]}] is built in. Give yours another name.")
     known = BUILT_IN | config.conditions
     possible = [name for name in DEFAULTS if config.has_source(known[name].source)]
