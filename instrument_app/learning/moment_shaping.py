@@ -17,6 +17,7 @@ EMPTY_SLOTS = 8  # as a class of its own, it weighs as much as this many objects
 WORKING_ERROR = 0.3  # of the bound, which is about 10% of real errors
 # Light that is gathered into a spot decides easy objects sooner, and hard ones never.
 SHOT_SCALES = (0.5, 1.5, 4.5)
+LEAST_ERROR = 1e-30  # the logarithm of a smaller one has no finite gradient
 
 
 class MomentShaping:
@@ -56,7 +57,7 @@ class MomentShaping:
         """The bound, and the pattern's headroom."""
         distances2, headroom = self._distances2()
         errors = [self._error(distances2, self._shots * scale) for scale in SHOT_SCALES]
-        return torch.stack(errors).log().mean().exp(), headroom
+        return torch.stack(errors).clamp(min=LEAST_ERROR).log().mean().exp(), headroom
 
     def search(self, steps: int, checkpoint: Callable[[], None]) -> float:
         """Scan the pattern's starts, descend a little from the best few, and go on from one."""

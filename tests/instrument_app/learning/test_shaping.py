@@ -6,6 +6,7 @@ from drivers.camera import Region
 from drivers.slm import Panel
 from instrument_app.bench.config import OpticsTable
 from instrument_app.fitting.bench_model import BenchModel, drawn_values, slm_mapping
+from instrument_app.learning.free_patterns import MOST_PHOTONS_A_PIXEL, StructuredPattern
 from instrument_app.learning.moment_shaping import MomentShaping
 from instrument_app.learning.pump_pattern import PumpPattern
 from instrument_app.learning.straight_through import StraightThrough
@@ -94,3 +95,15 @@ def test_only_the_second_moment_finds_the_tilt_that_pairs_a_grille():
         pattern, transmissions, torch.arange(8) // 2, BACKGROUND, PHOTONS, 0.25, True
     ).search(10, lambda: None)
     assert pattern.tilt[0].item() / 1.7 % 4 == pytest.approx(3, abs=0.25)
+
+
+def test_free_light_keeps_to_its_peak_however_much_it_gains():
+    """Only two pixels tell anything, so the bound falls until it underflows."""
+    transmissions, labels = torch.zeros(4, 23, 23), torch.tensor([0, 0, 1, 1])
+    transmissions[:2, 3, 3] = transmissions[2:, 20, 20] = 1
+    pattern = StructuredPattern(23)
+    MomentShaping(pattern, transmissions, labels, BACKGROUND, 10.0, 0.1, False).search(
+        20, lambda: None
+    )
+    photons = pattern.light(10.0)[0].photons()
+    assert 2 < min(photons[3, 3], photons[20, 20]) <= photons.max() <= MOST_PHOTONS_A_PIXEL
