@@ -36,7 +36,8 @@ def test_a_file_from_notepad_with_capitals_is_read(load):
 def test_a_windows_path_needs_single_quotes_and_says_so(load, path):
     with pytest.raises(InputError, match="single quotes"):
         load(f'{TWINS}[calibration]\nfolder = "{path}"')
-    assert str(load(f"{TWINS}[calibration]\nfolder = '{path}'").calibration.folder).endswith(path)
+    folder = load(f"{TWINS}[calibration]\nfolder = '{path}'").calibration.folder
+    assert folder.as_posix().endswith(path.replace("\\", "/"))
 
 
 def test_init_works_with_sim_and_never_overwrites(monkeypatch, tmp_path, capsys):
