@@ -75,10 +75,10 @@ def counted(shots):
 
 
 @cache
-def trained(*options):
+def trained(*options, condition="cat2"):
     out = new_path()
-    options = options if "--config" in options else (*calibrated_bench(), *options)
-    return out, photoncat("train", "--quick", "--condition", "cat2", *options, "--out", out)
+    options = options if "--sim" in options else (*calibrated_bench(), *options)
+    return out, photoncat("train", "--quick", "--condition", condition, *options, "--out", out)
 
 
 @cache
@@ -173,11 +173,9 @@ def train_classes():
 
 
 def train_pixels():
-    yield (
-        "cat2 --quick, 23×23 → 73×73",
-        trained()[1],
-        trained(*calibrated_bench(SIDES[1]), *LIGHT)[1],
-    )
+    """cat2 stops at 48×48."""
+    both = [trained(*calibrated_bench(side), *LIGHT, condition="cat") for side in SIDES]
+    yield "cat --quick, 23×23 → 73×73", *(watched for _, watched in both)
 
 
 def main():
