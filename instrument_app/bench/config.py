@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from instrument_app.bench.toml_text import BACKSLASH_ADVICE, read_toml
+from instrument_app.bench.toml_text import anchored_path, read_toml
 from instrument_app.errors import InputError
 
 SIM_DRIVER = "sim"
@@ -249,9 +249,7 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
         if isinstance(value, dict):
             _anchor_paths(value, folder)
         elif isinstance(value, str) and key.rpartition("_")[2] in ("file", "folder"):
-            if any(character < " " for character in value):
-                raise InputError(f"{key} in the configuration reads {value!r}. {BACKSLASH_ADVICE}")
-            table[key] = str(folder / Path(value.strip().replace("\\", "/")).expanduser())
+            table[key] = anchored_path(f"{key} in the configuration", value, folder)
 
 
 def load_config(path: Path, text: str | None = None) -> BenchConfig:

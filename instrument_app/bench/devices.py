@@ -26,7 +26,7 @@ class Devices:
     @classmethod
     def from_names(cls, by_name: dict[str, Any]) -> Self:
         rest = dict(by_name)
-        lights = {source: rest.pop(name) for source, name in LIGHT_NAMES.items() if name in rest}
+        lights = {source: rest.pop(name) for source, name in LIGHT_TABLES.items() if name in rest}
         return cls(rest.pop("camera"), rest.pop("slm"), lights, rest.pop("changer", None), rest)
 
     @property

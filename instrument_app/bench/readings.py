@@ -86,9 +86,9 @@ class Readings:
             self.devices = None
 
     def read_lights(self) -> None:
-        for source in self.lights:
+        for source, light in self._bench.devices.lights.items():
             try:
-                self.lights[source] = self._bench.light(source).status()
+                self.lights[source] = light.status()
             except DeviceError:
                 self.lights[source] = None
 

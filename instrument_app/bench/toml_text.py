@@ -50,6 +50,13 @@ def toml_text(path: Path) -> str:
         raise InputError(f"{error}.") from error
 
 
+def anchored_path(key: str, typed: str, folder: Path) -> str:
+    """A path as typed in a file in `folder`, on any system."""
+    if any(character < " " for character in typed):
+        raise InputError(f"{key} reads {typed!r}. {BACKSLASH_ADVICE}")
+    return str(folder / Path(typed.strip().replace("\\", "/")).expanduser())
+
+
 def _with_lower_case_keys(value: Any, path: Path) -> Any:
     if isinstance(value, list):
         return [_with_lower_case_keys(item, path) for item in value]

@@ -21,7 +21,7 @@ class Pattern(nn.Module, ABC):
     # Adam's step for each parameter: with gradients from measured frames, and from the model alone.
     measured_rates: ClassVar[tuple[float, ...]]
     modelled_rates: ClassVar[tuple[float, ...]]
-    # A source that gains much is aimed anew at fewer shots this many times.
+    # A source that gains much descends several times, each aimed at fewer shots than the last.
     descents: ClassVar[int] = 1
     # Light that can avoid a class altogether would make it look like an empty slot.
     must_tell_empty: ClassVar[bool] = False

@@ -1,6 +1,7 @@
 """Accuracy against the number of shots, with intervals that respect how few objects there are."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -76,13 +77,11 @@ class Scores:
 
     def stopping_by_object(self) -> dict[str, NDArray[np.float64]]:
         """The share of right answers and the mean shots taken: each objects × DOUBTS."""
-        self._stop_waiting_runs()
-        right, taken = self._stops[1:3] / self._stops[0]
+        right, taken, _ = self._stopping_shares()
         return {"stopping_accuracy": right, "stopping_shots": taken}
 
     def _stopping_summary(self, rule: Curve, wanted_accuracy: float) -> dict[str, Any]:
-        self._stop_waiting_runs()
-        right, taken, no_class = self._stops[1:] / self._stops[0]
+        right, taken, no_class = self._stopping_shares()
         accuracy, mean_shots = right.mean(axis=0), taken.mean(axis=0)
         index = rule.index_for(wanted_accuracy)
         chosen = len(DOUBTS) - 1 if index is None else index
@@ -105,6 +104,10 @@ class Scores:
                 "curve": {"accuracy": accuracy.tolist(), "mean_shots": mean_shots.tolist()},
             },
         }
+
+    def _stopping_shares(self) -> NDArray[np.float64]:
+        self._stop_waiting_runs()
+        return self._stops[1:] / self._stops[0]
 
     def _stop_waiting_runs(self) -> None:
         for doubts, waiting in self._waiting.items():
@@ -137,9 +140,15 @@ def shots_to_reach(
 
 def object_interval(by_object: NDArray[np.float64]) -> NDArray[np.float64]:
     """95%. Sets of one object are not independent, so whole objects are resampled."""
-    objects = len(by_object)
-    picks = np.random.default_rng(0).multinomial(objects, np.ones(objects) / objects, RESAMPLES)
-    return np.asarray(np.quantile(picks @ by_object / objects, [0.025, 0.975], axis=0).T)
+    means = object_picks(len(by_object)) @ by_object / len(by_object)
+    return np.asarray(np.quantile(means, [0.025, 0.975], axis=0).T)
+
+
+@lru_cache(maxsize=4)
+def object_picks(objects: int) -> NDArray[np.float64]:
+    """RESAMPLES × objects: how often each is drawn. Always the same, so results can be paired."""
+    chances = np.ones(objects) / objects
+    return np.random.default_rng(0).multinomial(objects, chances, RESAMPLES).astype(float)
 
 
 def _by_shots(values: NDArray[np.float64]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from instrument_app.bench.config import BenchConfig
-from instrument_app.bench.toml_text import BACKSLASH_ADVICE, read_toml
+from instrument_app.bench.toml_text import anchored_path, read_toml
 from instrument_app.errors import InputError
 from instrument_app.learning.tasks.built_in import BUILT_IN
 from instrument_app.procedures.parameters import BenchChoice, CountParameters, RunParameters
@@ -159,15 +159,10 @@ class _Reader:
             return {inner: self._anchored(f"{key}.{inner}", one) for inner, one in value.items()}
         if not (isinstance(value, str) and PATH_KEYS.fullmatch(key)):
             return value
-        if any(character < " " for character in value):
-            raise InputError(f"{key} reads {value!r}. {BACKSLASH_ADVICE}")
+        path = anchored_path(key, value, self._path.absolute().parent)
         if not value.strip():
             raise InputError(f"{key} is empty. Give a path, or remove the key.")
-        if key == "objects" and value.lower() in BUILT_IN:
-            return value
-        return str(
-            self._path.absolute().parent / Path(value.strip().replace("\\", "/")).expanduser()
-        )
+        return value if key == "objects" and value.lower() in BUILT_IN else path
 
     def _setting(self, key: str, value: Any) -> Any:
         if isinstance(value, list) and not (key.startswith(BENCH) or self._takes_a_list(key)):

@@ -31,16 +31,16 @@ class _Cell:
     nucleus_radius: float
 
 
-def draw_organelle(kind: str, number: int, seed: int = SEED, depth: float = STAIN_DEPTH) -> Pixels:
+def draw_organelle(kind: str, number: int) -> Pixels:
     """The transmission. Each object has its own random stream, whatever else is drawn."""
-    rng = np.random.default_rng([seed, number, *kind.encode()])
+    rng = np.random.default_rng([SEED, number, *kind.encode()])
     x = ((np.arange(IMAGE_SIDE_PX) + 0.5) / IMAGE_SIDE_PX - 0.5) / _CELL_RADIUS
     turned = (x + 1j * x[:, None] - complex(*rng.normal(0, 0.04, 2))) * _direction(rng)
     stretch = rng.uniform(1, 1.08)
     stretched = np.asarray(turned.real / stretch + 1j * turned.imag * stretch, np.complex128)
     points = stretched / rng.uniform(0.94, 1.06)
     cell = _Cell(points, complex(*rng.normal(0, 0.05, 2)), rng.uniform(0.44, 0.54))
-    stain = depth * rng.uniform(0.85, 1.15) * KINDS[kind](cell, rng)
+    stain = STAIN_DEPTH * rng.uniform(0.85, 1.15) * KINDS[kind](cell, rng)
     return np.exp(-stain - _BODY_DEPTH * _disc(points, 1)).astype(np.float32)
 
 

@@ -3,13 +3,12 @@
 import zlib
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from instrument_app.learning.scoring import RESAMPLES
+from instrument_app.learning.scoring import RESAMPLES, object_picks
 
 Floats = NDArray[np.float64]
 TAILS = (0.025, 0.975)
@@ -69,15 +68,9 @@ def over_objects(
     """
     values, weights = np.asarray(values, float), 1 / np.bincount(labels)[labels]
     by_seed = over_seeds(np.average(values, axis=1, weights=weights), seeds)
-    picks = _picks(len(labels))
+    picks = object_picks(len(labels))
     draws = picks @ (weights[:, None] * values.mean(axis=0)) / (picks @ weights)[:, None]
     return Estimate(by_seed.value, draws + np.nan_to_num(by_seed.draws - by_seed.value))
-
-
-@lru_cache(maxsize=4)
-def _picks(objects: int) -> Floats:
-    chances = np.ones(objects) / objects
-    return np.random.default_rng(0).multinomial(objects, chances, RESAMPLES).astype(float)
 
 
 def without_error(values: ArrayLike) -> Estimate:
