@@ -101,6 +101,8 @@ def _listen(pipe: IO[bytes], requests: "queue.SimpleQueue[Message | None]") -> N
         for line in pipe:
             requests.put(json.loads(line))
     requests.put(None)
+    # An interrupt inside one of numba's callbacks is printed and lost. The exit below still comes.
+    sys.unraisablehook = lambda unraisable: None
     _thread.interrupt_main(signal.SIGTERM)
     time.sleep(GRACE_S)
     os._exit(1)
